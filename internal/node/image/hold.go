@@ -1,0 +1,155 @@
+package image
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Hold returns an image and the folders of its layers, lowest first. They stay,
+// even if the image is removed, until Release is called with the same owner and id.
+func (s *Store) Hold(owner, id, nameOrID string) (Image, []string, error) {
+	lock, err := s.lock(layersLock, unix.LOCK_SH)
+	if err != nil {
+		return Image{}, nil, err
+	}
+	defer lock.Close()
+	img, err := s.Get(nameOrID)
+	if err != nil {
+		return Image{}, nil, err
+	}
+	if err := os.MkdirAll(s.path("holds", owner), 0o700); err != nil {
+		return Image{}, nil, err
+	}
+	// Not synced: no container outlives a power cut.
+	if err := os.WriteFile(s.path("holds", owner, id), []byte(strings.Join(img.Layers, "\n")), 0o600); err != nil {
+		return Image{}, nil, err
+	}
+	dirs := make([]string, len(img.Layers))
+	for i, digest := range img.Layers {
+		dirs[i] = s.layerDir(digest)
+	}
+	return img, dirs, nil
+}
+
+// Release ends a hold, if it exists.
+func (s *Store) Release(owner, id string) error {
+	path := s.path("holds", owner, id)
+	held, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	listed, err := s.listedLayers()
+	if err != nil {
+		return err
+	}
+	for digest := range strings.FieldsSeq(string(held)) {
+		if !listed[digest] {
+			return s.collect()
+		}
+	}
+	return nil
+}
+
+// Holds returns the ids of an owner's holds.
+func (s *Store) Holds(owner string) ([]string, error) {
+	entries, err := os.ReadDir(s.path("holds", owner))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	ids := make([]string, len(entries))
+	for i, entry := range entries {
+		ids[i] = entry.Name()
+	}
+	return ids, nil
+}
+
+func (s *Store) listedLayers() (map[string]bool, error) {
+	images, err := s.List()
+	listed := map[string]bool{}
+	for _, img := range images {
+		for _, digest := range img.Layers {
+			listed[digest] = true
+		}
+	}
+	return listed, err
+}
+
+// usedLayers returns the layers that an image or a hold refers to.
+func (s *Store) usedLayers() (map[string]bool, error) {
+	used, err := s.listedLayers()
+	if err != nil {
+		return nil, err
+	}
+	owners, err := os.ReadDir(s.path("holds"))
+	if err != nil {
+		return nil, err
+	}
+	for _, owner := range owners {
+		ids, err := s.Holds(owner.Name())
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			held, err := os.ReadFile(s.path("holds", owner.Name(), id))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, err
+			}
+			for digest := range strings.FieldsSeq(string(held)) {
+				used[digest] = true
+			}
+		}
+	}
+	return used, nil
+}
+
+// collect deletes unused layers and abandoned work. If the store is busy it
+// leaves them to the next call; every import and pull ends with one.
+func (s *Store) collect() error {
+	garbage, err := s.setGarbageAside()
+	for _, entry := range garbage {
+		err = errors.Join(err, os.RemoveAll(s.path("tmp", entry.Name())))
+	}
+	return err
+}
+
+// setGarbageAside moves unused layers into tmp, and returns all that is there.
+func (s *Store) setGarbageAside() ([]os.DirEntry, error) {
+	lock, err := s.lock(layersLock, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	used, err := s.usedLayers()
+	if err != nil {
+		return nil, err
+	}
+	layers, err := os.ReadDir(s.path("layers"))
+	if err != nil {
+		return nil, err
+	}
+	for _, layer := range layers {
+		if used["sha256:"+layer.Name()] {
+			continue
+		}
+		bin, err := os.MkdirTemp(s.path("tmp"), "garbage")
+		if err != nil {
+			return nil, err
+		}
+		if err := os.Rename(s.path("layers", layer.Name()), filepath.Join(bin, "layer")); err != nil {
+			return nil, err
+		}
+	}
+	return os.ReadDir(s.path("tmp"))
+}

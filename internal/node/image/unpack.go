@@ -1,0 +1,208 @@
+package image
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+	xattrRecord    = "SCHILY.xattr."
+)
+
+// unpacker writes a layer below root, which nothing else may touch meanwhile.
+// It resolves every path as if root were "/", and never follows a path's last element.
+type unpacker struct {
+	root string
+	buf  []byte
+}
+
+// unpack extracts a layer's archive into root, with whiteouts in overlayfs's form.
+func unpack(root string, r io.Reader) error {
+	u := unpacker{root: root, buf: make([]byte, 256<<10)}
+	if err := os.Chmod(root, 0o755); err != nil {
+		return err
+	}
+	var dirs []*tar.Header
+	for archive := tar.NewReader(r); ; {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return fmt.Errorf("read its archive: %w", err)
+		}
+		if err := u.extract(h, archive); err != nil {
+			return fmt.Errorf("unpack %q: %w", h.Name, err)
+		}
+		if h.Typeflag == tar.TypeDir {
+			dirs = append(dirs, h)
+		}
+	}
+	for _, h := range dirs { // filling a folder changed its time
+		if target, err := u.locate(h.Name); err == nil {
+			_ = setTimes(target, h) // a later entry may have removed it
+		}
+	}
+	return nil
+}
+
+func (u unpacker) locate(name string) (string, error) {
+	dir, base := path.Split(path.Clean("/" + name))
+	parent, err := securejoin.SecureJoin(u.root, dir)
+	return filepath.Join(parent, base), err
+}
+
+func (u unpacker) extract(h *tar.Header, content io.Reader) error {
+	if h.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	target, err := u.locate(h.Name)
+	if err != nil {
+		return err
+	}
+	if target == u.root {
+		if h.Typeflag != tar.TypeDir {
+			return errors.New("the root must be a folder")
+		}
+		return nil
+	}
+	parent := filepath.Dir(target)
+	if err := makeParents(parent); err != nil {
+		return err
+	}
+	if base := filepath.Base(target); strings.HasPrefix(base, whiteoutPrefix) {
+		return whiteout(parent, base)
+	}
+	if err := u.create(target, h, content); err != nil || h.Typeflag == tar.TypeLink {
+		return err
+	}
+	return setAttributes(target, h)
+}
+
+// makeParents is MkdirAll with a mode that the umask does not narrow.
+func makeParents(dir string) error {
+	if _, err := os.Lstat(dir); err == nil {
+		return nil
+	}
+	if err := makeParents(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755)
+}
+
+// whiteout hides what lower layers have; it never removes what this layer has.
+func whiteout(dir, marker string) error {
+	if marker == opaqueMarker {
+		return makeOpaque(dir)
+	}
+	name := strings.TrimPrefix(marker, whiteoutPrefix)
+	if name == "" || name == "." || name == ".." {
+		return errors.New("the whiteout names no file")
+	}
+	target := filepath.Join(dir, name)
+	info, err := os.Lstat(target)
+	switch {
+	case err != nil:
+		return unix.Mknod(target, unix.S_IFCHR, 0)
+	case info.IsDir():
+		return makeOpaque(target)
+	}
+	return nil
+}
+
+func makeOpaque(dir string) error {
+	return unix.Lsetxattr(dir, "trusted.overlay.opaque", []byte("y"), 0)
+}
+
+func (u unpacker) create(target string, h *tar.Header, content io.Reader) error {
+	old, err := os.Lstat(target)
+	replacing := err == nil
+	if replacing {
+		if old.IsDir() && h.Typeflag == tar.TypeDir {
+			return nil
+		}
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
+	}
+	device := int(unix.Mkdev(uint32(h.Devmajor), uint32(h.Devminor)))
+	switch h.Typeflag {
+	case tar.TypeDir:
+		if err := os.Mkdir(target, 0o700); err != nil || !replacing {
+			return err
+		}
+		return makeOpaque(target) // what it replaces hid the lower layers
+	case tar.TypeReg, tar.TypeGNUSparse:
+		return u.writeFile(target, content)
+	case tar.TypeSymlink:
+		return os.Symlink(h.Linkname, target)
+	case tar.TypeLink:
+		original, err := u.locate(h.Linkname)
+		if err != nil {
+			return err
+		}
+		if err := unix.Linkat(unix.AT_FDCWD, original, unix.AT_FDCWD, target, 0); err != nil {
+			return fmt.Errorf("hard link to %q, which must be in the same layer: %w", h.Linkname, err)
+		}
+		return nil
+	case tar.TypeChar:
+		return unix.Mknod(target, unix.S_IFCHR, device)
+	case tar.TypeBlock:
+		return unix.Mknod(target, unix.S_IFBLK, device)
+	case tar.TypeFifo:
+		return unix.Mkfifo(target, 0)
+	}
+	return fmt.Errorf("unknown entry type %q", h.Typeflag)
+}
+
+func (u unpacker) writeFile(target string, content io.Reader) error {
+	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, content, u.buf) // hides ReadFrom, which allocates
+	return errors.Join(err, file.Close())
+}
+
+// setAttributes sets the owner first, since that clears setuid bits and capabilities.
+func setAttributes(target string, h *tar.Header) error {
+	if err := os.Lchown(target, h.Uid, h.Gid); err != nil {
+		return err
+	}
+	if h.Typeflag != tar.TypeSymlink {
+		if err := unix.Chmod(target, uint32(h.Mode&0o7777)); err != nil {
+			return err
+		}
+	}
+	for key, value := range h.PAXRecords {
+		// Trusted attributes would let an image instruct overlayfs, and labels are the host's to give.
+		name, ok := strings.CutPrefix(key, xattrRecord)
+		if !ok || strings.HasPrefix(name, "trusted.") || name == "security.selinux" {
+			continue
+		}
+		err := unix.Lsetxattr(target, name, []byte(value), 0)
+		inapplicable := errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM) && strings.HasPrefix(name, "user.")
+		if err != nil && !inapplicable {
+			return fmt.Errorf("set attribute %s: %w", name, err)
+		}
+	}
+	return setTimes(target, h)
+}
+
+func setTimes(target string, h *tar.Header) error {
+	t := unix.Timespec{Sec: h.ModTime.Unix(), Nsec: int64(h.ModTime.Nanosecond())}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, target, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW)
+}
