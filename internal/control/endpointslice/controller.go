@@ -1,0 +1,75 @@
+// Package endpointslice lists the pods behind each Service in EndpointSlices.
+//
+// An endpoint stays in the slice that it is in, so one pod's change rewrites
+// one slice. New slices are stored before old ones shrink or go, so a reader
+// never misses an endpoint that is only moving.
+package endpointslice
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+
+	"cluster.local/proa/internal/control/loop"
+)
+
+// manager is upstream's name, which clients use to tell these slices from others.
+const manager = "endpointslice-controller.k8s.io"
+
+// New returns the controller.
+func New(shared informers.SharedInformerFactory) loop.Controller {
+	core, slices := shared.Core().V1(), shared.Discovery().V1().EndpointSlices()
+	services, pods, sliceLister := core.Services().Lister(), core.Pods().Lister(), slices.Lister()
+	return loop.Controller{
+		Name: "endpoint-slice-controller",
+		Watches: []loop.Watch{
+			loop.On(core.Services().Informer(), loop.Self[*corev1.Service]),
+			loop.On(core.Pods().Informer(), func(pod *corev1.Pod) []loop.Key { return selecting(services, pod) }),
+			loop.On(slices.Informer(), func(slice *discoveryv1.EndpointSlice) []loop.Key {
+				return []loop.Key{{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}}
+			}),
+		},
+		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
+			service, err := services.Services(pass.Key.Namespace).Get(pass.Key.Name)
+			if err != nil || service.DeletionTimestamp != nil {
+				return nil, nil // garbage collection takes its slices
+			}
+			have, err := sliceLister.EndpointSlices(service.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{
+				discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager,
+			}))
+			if err != nil {
+				return nil, err
+			}
+			selected, err := pods.Pods(service.Namespace).List(selectorOf(service))
+			return plan(service, selected, have), err
+		},
+	}
+}
+
+func selectsPods(service *corev1.Service) bool {
+	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName
+}
+
+func selectorOf(service *corev1.Service) labels.Selector {
+	if !selectsPods(service) {
+		return labels.Nothing()
+	}
+	return labels.SelectorFromValidatedSet(service.Spec.Selector)
+}
+
+func selecting(services corelisters.ServiceLister, pod *corev1.Pod) (keys []loop.Key) {
+	if pod.Status.PodIP == "" {
+		return nil
+	}
+	all, _ := services.Services(pod.Namespace).List(labels.Everything())
+	for _, service := range all {
+		if selectorOf(service).Matches(labels.Set(pod.Labels)) {
+			keys = append(keys, loop.Self(service)...)
+		}
+	}
+	return keys
+}

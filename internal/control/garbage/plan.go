@@ -1,0 +1,81 @@
+package garbage
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/control/census"
+	"cluster.local/proa/internal/control/loop"
+)
+
+// planDependent deletes an object that no owner keeps any longer. While one
+// still does, it only drops the references to the others.
+func planDependent(item census.Item, owners map[types.UID]census.Item, hasDependents bool) []loop.Action {
+	var keeping []metav1.OwnerReference
+	awaited := false
+	for _, ref := range item.OwnerReferences {
+		if owner, exists := owners[ref.UID]; exists && awaitsDependents(owner) {
+			awaited = true
+		} else if exists {
+			keeping = append(keeping, ref)
+		}
+	}
+	if len(keeping) == len(item.OwnerReferences) {
+		return nil
+	}
+	if len(keeping) > 0 {
+		changed := item.DeepCopy()
+		changed.OwnerReferences = keeping
+		return []loop.Action{loop.SetMetadata(changed).In(item.Resource)}
+	}
+	action := loop.Delete(item.PartialObjectMetadata).In(item.Resource)
+	if awaited && hasDependents {
+		action.Propagation = metav1.DeletePropagationForeground // the wait reaches all the way down
+	}
+	return []loop.Action{action}
+}
+
+// planOwner removes the finalizer that holds a deleted owner, once its
+// dependents have been orphaned or have gone.
+func planOwner(owner census.Item, dependents []census.Item) (actions []loop.Action) {
+	refersToOwner := func(ref metav1.OwnerReference) bool { return ref.UID == owner.UID }
+	switch {
+	case slices.Contains(owner.Finalizers, metav1.FinalizerOrphanDependents):
+		for _, dependent := range dependents {
+			changed := dependent.DeepCopy()
+			changed.OwnerReferences = slices.DeleteFunc(changed.OwnerReferences, refersToOwner)
+			actions = append(actions, loop.SetMetadata(changed).In(dependent.Resource))
+		}
+		if len(actions) > 0 {
+			return actions // the change of each dependent brings the owner back here
+		}
+		return release(owner, metav1.FinalizerOrphanDependents)
+	case awaitsDependents(owner):
+		for _, dependent := range dependents {
+			ref := dependent.OwnerReferences[slices.IndexFunc(dependent.OwnerReferences, refersToOwner)]
+			if ptr.Deref(ref.BlockOwnerDeletion, false) && !awaitEachOther(owner, dependent) {
+				return nil
+			}
+		}
+		return release(owner, metav1.FinalizerDeleteDependents)
+	}
+	return nil
+}
+
+func awaitsDependents(item census.Item) bool {
+	return item.DeletionTimestamp != nil && slices.Contains(item.Finalizers, metav1.FinalizerDeleteDependents)
+}
+
+func awaitEachOther(owner, dependent census.Item) bool {
+	return awaitsDependents(dependent) &&
+		slices.ContainsFunc(owner.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == dependent.UID })
+}
+
+func release(owner census.Item, finalizer string) []loop.Action {
+	changed := owner.DeepCopy()
+	changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(f string) bool { return f == finalizer })
+	return []loop.Action{loop.SetMetadata(changed).In(owner.Resource)}
+}

@@ -1,0 +1,102 @@
+package loop
+
+import (
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// ErrStale reports that an input has not caught up yet. The key is planned
+// again shortly, and nothing is logged.
+var ErrStale = errors.New("the caches are behind")
+
+// An Object is anything stored in the API.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// A Verb says what an Action does.
+type Verb string
+
+// The verbs, each made by the function of the same name.
+const (
+	VerbCreate      Verb = "Create"
+	VerbUpdate      Verb = "Update"
+	VerbSetMetadata Verb = "SetMetadata"
+	VerbDelete      Verb = "Delete"
+	VerbBind        Verb = "Bind"
+	VerbConfirm     Verb = "Confirm"
+	VerbWake        Verb = "Wake"
+)
+
+// An Action is one step of a plan. Steps are applied in order, and the first
+// failure ends the plan; neighbours that do the same to objects of one kind are
+// applied side by side.
+type Action struct {
+	Verb   Verb
+	Object Object
+	// Resource is where Object is stored. Built-in kinds may leave it empty.
+	Resource    schema.GroupVersionResource
+	Subresource string
+	Node        string                     // for Bind
+	Propagation metav1.DeletionPropagation // for Delete; the object's own default if empty
+	At          time.Time                  // for Wake
+	Event       *Event                     // recorded once the action has succeeded
+}
+
+// An Event tells an object's owner what a controller did.
+type Event struct {
+	About                 Object
+	Type, Reason, Message string
+	// Named has the message end in the written object's name, which the server may have generated.
+	Named bool
+}
+
+// Create stores a new object. If that fails, its controller gets an event.
+func Create(obj Object) Action { return Action{Verb: VerbCreate, Object: obj} }
+
+// Update stores a changed copy of an observed object.
+func Update(obj Object) Action { return Action{Verb: VerbUpdate, Object: obj} }
+
+// UpdateStatus stores the status of a changed copy of an observed object.
+func UpdateStatus(obj Object) Action {
+	return Action{Verb: VerbUpdate, Object: obj, Subresource: "status"}
+}
+
+// SetMetadata stores obj's owner references and finalizers, and nothing else.
+func SetMetadata(obj Object) Action { return Action{Verb: VerbSetMetadata, Object: obj} }
+
+// Delete deletes an observed object.
+func Delete(obj Object) Action { return Action{Verb: VerbDelete, Object: obj} }
+
+// Bind assigns a pod to a node.
+func Bind(pod *corev1.Pod, node string) Action {
+	return Action{Verb: VerbBind, Object: pod, Node: node}
+}
+
+// Confirm ends the plan unless the API itself, not a cache, says that obj still
+// exists and is not being deleted.
+func Confirm(obj Object) Action { return Action{Verb: VerbConfirm, Object: obj} }
+
+// WakeAt has the key planned again at the given time.
+func WakeAt(at time.Time) Action { return Action{Verb: VerbWake, At: at} }
+
+// In returns the action for an object stored under the given resource.
+func (a Action) In(resource schema.GroupVersionResource) Action {
+	a.Resource = resource
+	return a
+}
+
+// Reporting returns the action with an event to record when it succeeds.
+func (a Action) Reporting(event Event) Action {
+	if event.Type == "" {
+		event.Type = corev1.EventTypeNormal
+	}
+	a.Event = &event
+	return a
+}

@@ -1,0 +1,139 @@
+// Package loop runs every controller: it owns the watches, the queue, retries
+// and events, so that a controller is only a plan.
+//
+// A key is planned by one worker at a time. Every write to an existing object
+// is conditional on the version that the plan saw, and a key is not planned
+// again until the caches show the writes of its last plan.
+package loop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+)
+
+const (
+	workers    = 4
+	firstRetry = 5 * time.Millisecond
+	lastRetry  = time.Minute
+)
+
+// A Key names one unit of a controller's work, usually an object.
+type Key = cache.ObjectName
+
+// A Pass is one call of a controller's Plan.
+type Pass struct {
+	Key Key
+	Now time.Time
+	// Failure is why the previous plan for this key could not be applied, if it could not.
+	Failure error
+}
+
+// A Controller is what a loop runs.
+type Controller struct {
+	// Name appears in logs, and as the source of events.
+	Name    string
+	Watches []Watch
+	// Plan reads what it needs and returns what to do about it. It writes nothing.
+	Plan func(context.Context, Pass) ([]Action, error)
+}
+
+// A Loop runs one controller.
+type Loop struct {
+	controller Controller
+	client     *Client
+	queue      workqueue.TypedRateLimitingInterface[Key]
+	log        *slog.Logger
+
+	mu       sync.Mutex
+	failures map[Key]error
+}
+
+// New returns a loop that applies the controller's plans through client.
+func New(controller Controller, client *Client, log *slog.Logger) *Loop {
+	return &Loop{
+		controller: controller,
+		client:     client,
+		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, lastRetry)),
+		log:        log.With("controller", controller.Name),
+		failures:   map[Key]error{},
+	}
+}
+
+// Wake has key planned soon. It serves sources of work that are not informers.
+func (l *Loop) Wake(key Key) { l.queue.Add(key) }
+
+// Run plans and applies until ctx is cancelled.
+func (l *Loop) Run(ctx context.Context) error {
+	defer l.queue.ShutDown()
+	for _, watch := range l.controller.Watches {
+		registration, err := watch.informer.AddEventHandler(watch.handler(l.Wake))
+		if err != nil {
+			return fmt.Errorf("controller %s: %w", l.controller.Name, err)
+		}
+		if !cache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
+			return nil
+		}
+	}
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() { l.work(ctx) })
+	}
+	<-ctx.Done()
+	l.queue.ShutDown()
+	running.Wait()
+	return nil
+}
+
+func (l *Loop) work(ctx context.Context) {
+	for {
+		key, closed := l.queue.Get()
+		if closed || ctx.Err() != nil {
+			return
+		}
+		l.mu.Lock()
+		pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key]}
+		l.mu.Unlock()
+		actions, err := l.controller.Plan(ctx, pass)
+		if err == nil {
+			err = l.apply(ctx, key, actions)
+		}
+		if ctx.Err() == nil {
+			l.settle(pass, err)
+		}
+		l.queue.Done(key)
+	}
+}
+
+// settle remembers how a pass ended, and arranges the next one if one is due.
+func (l *Loop) settle(pass Pass, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err == nil:
+		l.queue.Forget(pass.Key)
+		if pass.Failure != nil {
+			delete(l.failures, pass.Key)
+			l.queue.Add(pass.Key) // so that a status that reports the failure is cleared
+		}
+	case stale(err):
+		l.queue.AddRateLimited(pass.Key)
+	default:
+		l.log.Warn("plan failed", "key", pass.Key.String(), "error", err)
+		l.failures[pass.Key] = err
+		l.queue.AddRateLimited(pass.Key)
+	}
+}
+
+// stale tells whether err only means that the plan saw an outdated world.
+func stale(err error) bool {
+	return errors.Is(err, ErrStale) || apierrors.IsConflict(err) || apierrors.IsNotFound(err) ||
+		apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, namespaceTerminating)
+}

@@ -1,0 +1,122 @@
+package loop
+
+import (
+	"context"
+	"reflect"
+	"strconv"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/tools/cache"
+)
+
+// catchUpLimit bounds the wait for a write to show in a cache. It is reached
+// only when a watch broke at that moment.
+const catchUpLimit = 30 * time.Second
+
+// A Watch turns the changes in one informer into keys to plan.
+type Watch struct {
+	informer cache.SharedIndexInformer
+	kind     reflect.Type
+	keys     func(Object) []Key
+	progress *progress
+}
+
+// On plans the keys of each object that changes, both as it was and as it is.
+func On[T Object](informer cache.SharedIndexInformer, keys func(T) []Key) Watch {
+	return Watch{
+		informer: informer,
+		kind:     reflect.TypeFor[T](),
+		keys:     func(obj Object) []Key { return keys(obj.(T)) },
+		progress: &progress{moved: make(chan struct{})},
+	}
+}
+
+// Self is the key function of the kind that a controller is named for.
+func Self[T Object](obj T) []Key { return []Key{cache.MetaObjectToName(obj)} }
+
+// Handler calls changed for each event of an informer. It passes nil as the old
+// form of a new object, and as the new form of a deleted one.
+func Handler(changed func(before, after Object)) cache.ResourceEventHandler {
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { changed(nil, obj.(Object)) },
+		UpdateFunc: func(before, after any) { changed(before.(Object), after.(Object)) },
+		DeleteFunc: func(obj any) {
+			if missed, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+				obj = missed.Obj
+			}
+			changed(obj.(Object), nil)
+		},
+	}
+}
+
+func (w Watch) handler(wake func(Key)) cache.ResourceEventHandler {
+	return Handler(func(before, after Object) {
+		for _, obj := range [...]Object{before, after} {
+			if obj == nil {
+				continue
+			}
+			w.progress.advance(versionOf(obj))
+			for _, key := range w.keys(obj) {
+				wake(key)
+			}
+		}
+	})
+}
+
+// awaitWrite returns once the informer's cache shows the effect of an action.
+func (w Watch) awaitWrite(ctx context.Context, action Action, written Object) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpLimit)
+	defer cancel()
+	for {
+		seen, moved := w.progress.read()
+		if w.shows(action, written, seen) {
+			return
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (w Watch) shows(action Action, written Object, seen uint64) bool {
+	switch action.Verb {
+	case VerbCreate, VerbUpdate:
+		return seen >= versionOf(written)
+	case VerbConfirm:
+		return true
+	default:
+		// The answer carries no version. But the write was conditional on the
+		// planned one, so any other version includes it.
+		cached, exists, _ := w.informer.GetStore().Get(action.Object)
+		return !exists || cached.(Object).GetResourceVersion() != action.Object.GetResourceVersion()
+	}
+}
+
+func versionOf(obj Object) uint64 {
+	version, _ := strconv.ParseUint(obj.GetResourceVersion(), 10, 64)
+	return version
+}
+
+// progress is the newest resource version that an informer has delivered.
+type progress struct {
+	mu      sync.Mutex
+	version uint64
+	moved   chan struct{} // closed and replaced at each event
+}
+
+func (p *progress) advance(version uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.version = max(p.version, version)
+	close(p.moved)
+	p.moved = make(chan struct{})
+}
+
+func (p *progress) read() (version uint64, moved <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.version, p.moved
+}
