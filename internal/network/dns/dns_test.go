@@ -1,0 +1,134 @@
+package dns
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"cluster.local/proa/internal/network/nettest"
+	"cluster.local/proa/internal/nstest"
+)
+
+func TestMain(m *testing.M) { nstest.Main(m) }
+
+func alias(name, target string) *corev1.Service {
+	service := nettest.Service("ns", name, "")
+	service.Spec.Type, service.Spec.ExternalName = corev1.ServiceTypeExternalName, target
+	return service
+}
+
+// start returns a pod of a node whose first upstream server is dead. The second
+// knows example.test, and fails for all else.
+func start(t *testing.T, objects ...runtime.Object) nettest.Host {
+	socket, err := net.ListenPacket("udp4", "127.0.0.54:53")
+	nettest.Must(t, err)
+	t.Cleanup(func() { socket.Close() })
+	go func() {
+		_ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+			reply := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
+			if query.Question[0].Name == "example.test." {
+				record, _ := dns.NewRR("example.test. A 192.0.2.7")
+				reply.Rcode, reply.Answer = dns.RcodeSuccess, []dns.RR{record}
+			}
+			_ = w.WriteMsg(reply)
+		}))
+	}()
+	resolvConf := filepath.Join(t.TempDir(), "resolv.conf")
+	nettest.Must(t, os.WriteFile(resolvConf, []byte("nameserver 10.96.0.10\r\nnameserver 127.0.0.53\r\nnameserver 127.0.0.54\r\n"), 0o600))
+
+	pod := nettest.NewNode(t).AddPod(t, "ns", "client")
+	factory := informers.NewSharedInformerFactory(fake.NewSimpleClientset(objects...), 0)
+	server := New(Config{Address: netip.MustParseAddr("10.96.0.10"), Domain: "cluster.local", ResolvConf: resolvConf}, factory, nettest.Logger(t))
+	factory.Start(t.Context().Done())
+	nettest.Start(t, server.Run)
+	nettest.AwaitReady(t, server.Ready())
+	return pod
+}
+
+func query(t *testing.T, from nettest.Host, network, name string, kind uint16) *dns.Msg {
+	conn, err := from.Dial(network, "10.96.0.10:53")
+	nettest.Must(t, err)
+	defer conn.Close()
+	reply, _, err := (&dns.Client{Timeout: nettest.Patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind), &dns.Conn{Conn: conn})
+	nettest.Must(t, err)
+	return reply
+}
+
+func TestAnswers(t *testing.T) {
+	ip := netip.MustParseAddr
+	members := nettest.Slice("ns", "db", ip("10.244.0.7"), ip("10.244.0.8"), ip("10.244.0.9"))
+	members.Endpoints[0].Hostname = new("db-0")
+	members.Endpoints[2].Conditions.Ready = new(false)
+	pod := start(t, nettest.Service("ns", "web", "10.96.1.1"), nettest.Service("ns", "db", "None"), members, nettest.Service("ns", "idle", "None"),
+		alias("out", "example.test"), alias("in", "web.ns.svc.cluster.local"), alias("loop", "loop.ns.svc.cluster.local"))
+
+	const ns = ".ns.svc.cluster.local."
+	for _, c := range []struct {
+		name string
+		kind uint16
+		want string
+	}{
+		{"web" + ns, dns.TypeA, "NOERROR 10.96.1.1"},
+		{"WEB.ns.SVC.Cluster.local.", dns.TypeA, "NOERROR 10.96.1.1"},
+		{"web" + ns, dns.TypeAAAA, "NOERROR"},
+		{"nope" + ns, dns.TypeA, "NXDOMAIN"},
+		{"web.ns" + ns, dns.TypeA, "NXDOMAIN"},
+		{"example.test.cluster.local.", dns.TypeA, "NXDOMAIN"},
+		{ns[1:], dns.TypeA, "NOERROR"},
+		{"web.svc.cluster.local.", dns.TypeA, "NXDOMAIN"},
+		{"_tcp._tcp.web" + ns, dns.TypeSRV, "NOERROR 0 100 80 web" + ns},
+		{"_tcp._udp.web" + ns, dns.TypeSRV, "NXDOMAIN"},
+		{"db" + ns, dns.TypeA, "NOERROR 10.244.0.7 10.244.0.8"},
+		{"db-0.db" + ns, dns.TypeA, "NOERROR 10.244.0.7"},
+		{"10-244-0-8.db" + ns, dns.TypeA, "NOERROR 10.244.0.8"},
+		{"10-244-0-9.db" + ns, dns.TypeA, "NXDOMAIN"},
+		{"_udp._udp.db" + ns, dns.TypeSRV, "NOERROR 0 100 8080 10-244-0-8.db" + ns + " 0 100 8080 db-0.db" + ns},
+		{"idle" + ns, dns.TypeA, "NXDOMAIN"},
+		{"1.1.96.10.in-addr.arpa.", dns.TypePTR, "NOERROR web" + ns},
+		{"7.0.244.10.in-addr.arpa.", dns.TypePTR, "NOERROR db-0.db" + ns},
+		{"10-244-0-3.ns.pod.cluster.local.", dns.TypeA, "NOERROR 10.244.0.3"},
+		{"junk.ns.pod.cluster.local.", dns.TypeA, "NXDOMAIN"},
+		{"dns-version.cluster.local.", dns.TypeTXT, `NOERROR "1.1.0"`},
+		{"in" + ns, dns.TypeA, "NOERROR 10.96.1.1 web" + ns},
+		{"out" + ns, dns.TypeA, "NOERROR 192.0.2.7 example.test."},
+		{"out" + ns, dns.TypeCNAME, "NOERROR example.test."},
+		{"loop" + ns, dns.TypeA, "SERVFAIL"},
+		{"example.test.", dns.TypeA, "NOERROR 192.0.2.7"},
+		{"other.test.", dns.TypeA, "SERVFAIL"},
+	} {
+		reply := query(t, pod, "udp", c.name, c.kind)
+		var data []string
+		for _, record := range reply.Answer {
+			data = append(data, strings.TrimPrefix(record.String(), record.Header().String()))
+		}
+		slices.Sort(data)
+		if got := strings.Join(append([]string{dns.RcodeToString[reply.Rcode]}, data...), " "); got != c.want {
+			t.Errorf("%s %s: got %q, want %q", dns.TypeToString[c.kind], c.name, got, c.want)
+		}
+	}
+}
+
+func TestALargeAnswerMovesToTCP(t *testing.T) {
+	var addresses []netip.Addr
+	for i := range 200 {
+		addresses = append(addresses, netip.MustParseAddr(fmt.Sprint("10.244.1.", i)))
+	}
+	pod := start(t, nettest.Service("ns", "big", "None"), nettest.Slice("ns", "big", addresses...))
+	if !query(t, pod, "udp", "big.ns.svc.cluster.local.", dns.TypeA).Truncated {
+		t.Error("the UDP reply is not marked as truncated")
+	}
+	if got := len(query(t, pod, "tcp", "big.ns.svc.cluster.local.", dns.TypeA).Answer); got != len(addresses) {
+		t.Errorf("got %d addresses over TCP, want %d", got, len(addresses))
+	}
+}

@@ -1,0 +1,143 @@
+// Package dns is the cluster's name server.
+//
+// It answers for the cluster's domain as the Kubernetes DNS specification says,
+// straight from the informers' caches, and passes other questions to the node's
+// own name servers. It listens only once the caches have loaded, so it never
+// denies a name for want of having heard of it.
+package dns
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/network/podnet"
+)
+
+const (
+	port = 53
+	// maxUDPSize is the largest datagram that is read, and offered by EDNS.
+	maxUDPSize = 1232
+)
+
+// Config describes the name server.
+type Config struct {
+	Address    netip.Addr // Run adds it to the node's loopback link
+	Domain     string     // such as cluster.local
+	ResolvConf string     // the file that names the upstream servers
+}
+
+// A Server answers over UDP and TCP.
+type Server struct {
+	address  netip.Addr
+	zone     *zone
+	upstream *upstream
+	ready    chan struct{}
+	log      *slog.Logger
+}
+
+// New registers the informers that Run reads.
+func New(cfg Config, factory informers.SharedInformerFactory, log *slog.Logger) *Server {
+	return &Server{
+		address:  cfg.Address,
+		zone:     newZone(cfg.Domain, cfg.Address, factory),
+		upstream: newUpstream(cfg.ResolvConf, cfg.Address),
+		ready:    make(chan struct{}),
+		log:      log,
+	}
+}
+
+// Ready is closed once questions are answered.
+func (s *Server) Ready() <-chan struct{} { return s.ready }
+
+// Run serves until ctx ends.
+func (s *Server) Run(ctx context.Context) error {
+	if err := podnet.AddNodeAddress(s.address); err != nil {
+		return fmt.Errorf("cluster DNS: %w", err)
+	}
+	if !cache.WaitFor(ctx, "", s.zone.services.HasSyncedChecker(), s.zone.slices.Informer.HasSyncedChecker()) {
+		return nil
+	}
+	address := netip.AddrPortFrom(s.address, port)
+	udp, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address))
+	if err != nil {
+		return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
+	}
+	defer udp.Close()
+	tcp, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
+	if err != nil {
+		return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
+	}
+	defer tcp.Close()
+	close(s.ready)
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.serve(ctx, &dns.Server{Net: "udp", PacketConn: udp, UDPSize: maxUDPSize}) })
+	group.Go(func() error { return s.serve(ctx, &dns.Server{Net: "tcp", Listener: tcp}) })
+	return group.Wait()
+}
+
+func (s *Server) serve(ctx context.Context, server *dns.Server) error {
+	server.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		if err := w.WriteMsg(fit(s.answer(ctx, server.Net, query), query, server.Net)); err != nil {
+			s.log.Debug("DNS reply not sent", "client", w.RemoteAddr(), "err", err)
+		}
+	})
+	server.NotifyStartedFunc = func() {
+		context.AfterFunc(ctx, func() { _ = server.Shutdown() })
+	}
+	if err := server.ActivateAndServe(); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("cluster DNS over %s: %w", server.Net, err)
+	}
+	return nil
+}
+
+func (s *Server) answer(ctx context.Context, network string, query *dns.Msg) *dns.Msg {
+	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
+		return new(dns.Msg).SetRcode(query, dns.RcodeNotImplemented)
+	}
+	reply, open := s.zone.answer(query)
+	if open == "" {
+		return reply
+	}
+	// The question, or the end of a chain of aliases, lies outside the cluster.
+	onward := query.Copy()
+	onward.Question[0].Name = open
+	outside, err := s.upstream.exchange(ctx, network, onward)
+	if err != nil {
+		s.log.Debug("upstream DNS failed", "name", open, "err", err)
+		if len(reply.Answer) == 0 {
+			reply.Rcode = dns.RcodeServerFailure
+		}
+		return reply
+	}
+	if len(reply.Answer) == 0 {
+		outside.Id = query.Id
+		return outside
+	}
+	reply.Answer, reply.Truncated = append(reply.Answer, outside.Answer...), outside.Truncated
+	return reply
+}
+
+// fit trims a reply to what the client can receive.
+func fit(reply, query *dns.Msg, network string) *dns.Msg {
+	size := dns.MinMsgSize
+	if edns := query.IsEdns0(); edns != nil {
+		size = min(int(edns.UDPSize()), maxUDPSize)
+		if reply.IsEdns0() == nil {
+			reply.SetEdns0(maxUDPSize, false)
+		}
+	}
+	if network == "tcp" {
+		size = dns.MaxMsgSize
+	}
+	reply.Truncate(size)
+	return reply
+}
