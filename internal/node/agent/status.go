@@ -1,0 +1,190 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/podstate"
+)
+
+// A reporter renders a pod's status.
+type reporter struct {
+	*view
+	hostIP, runtimeName string
+	now                 time.Time
+}
+
+// status returns the pod's status as it should read now.
+func (p reporter) status() corev1.PodStatus {
+	status := *p.pod.Status.DeepCopy()
+	status.ObservedGeneration = p.pod.Generation
+	status.HostIP, status.HostIPs = p.hostIP, []corev1.HostIP{{IP: p.hostIP}}
+	if p.ip != "" || !p.ending(p.now) {
+		status.PodIP, status.PodIPs = p.ip, nil
+	}
+	if p.ip != "" {
+		status.PodIPs = []corev1.PodIP{{IP: p.ip}}
+	}
+	if status.StartTime == nil {
+		status.StartTime = ptr.To(stamp(p.now))
+	}
+	status.InitContainerStatuses = p.containerStatuses(p.pod.Spec.InitContainers)
+	status.ContainerStatuses = p.containerStatuses(p.pod.Spec.Containers)
+	if !podstate.Finished(p.pod) {
+		p.setPhase(&status)
+	}
+	p.setConditions(&status)
+	return status
+}
+
+func (p reporter) setPhase(status *corev1.PodStatus) {
+	waiting := slices.ContainsFunc(p.pod.Spec.Containers, func(c corev1.Container) bool { return len(p.runs[c.Name]) == 0 })
+	switch {
+	case p.ending(p.now) && len(p.shutDown()) == 0:
+		status.Phase = corev1.PodSucceeded
+		for _, c := range status.ContainerStatuses {
+			if c.State.Terminated == nil || c.State.Terminated.ExitCode != 0 {
+				status.Phase = corev1.PodFailed
+			}
+		}
+		if p.overdue(p.now) {
+			status.Phase, status.Reason = corev1.PodFailed, "DeadlineExceeded"
+			status.Message = "Pod was active on the node longer than the specified deadline"
+		}
+	case waiting:
+		status.Phase = corev1.PodPending
+	default:
+		status.Phase = corev1.PodRunning
+	}
+}
+
+func (p reporter) containerStatuses(containers []corev1.Container) (statuses []corev1.ContainerStatus) {
+	for i := range containers {
+		statuses = append(statuses, p.containerStatus(&containers[i]))
+	}
+	return statuses
+}
+
+func (p reporter) containerStatus(c *corev1.Container) corev1.ContainerStatus {
+	status := corev1.ContainerStatus{Name: c.Name, Image: c.Image, Started: ptr.To(false)}
+	runs := slices.DeleteFunc(slices.Clone(p.runs[c.Name]), func(r run) bool { return !r.running() && !r.exited() })
+	if len(runs) == 0 {
+		status.State.Waiting = p.waiting(c)
+		return status
+	}
+	r := runs[0]
+	status.ContainerID, status.Image, status.ImageID, status.RestartCount = p.url(r), r.image, r.imageID, r.attempt
+	if len(runs) > 1 {
+		status.LastTerminationState.Terminated = p.terminated(runs[1])
+	}
+	switch {
+	case r.running():
+		status.State.Running = &corev1.ContainerStateRunning{StartedAt: stamp(r.started)}
+		status.Started = &r.health.Started
+		status.Ready = r.health.Ready && (!p.isInit(c.Name) || p.isSidecar(c))
+	case p.restarts(c, r) && !p.ending(p.now):
+		status.State.Waiting, status.LastTerminationState.Terminated = p.waiting(c), p.terminated(r)
+	default:
+		status.State.Terminated = p.terminated(r)
+		status.Ready = r.exitCode == 0 && p.isInit(c.Name) && !p.isSidecar(c)
+	}
+	return status
+}
+
+func (p reporter) waiting(c *corev1.Container) *corev1.ContainerStateWaiting {
+	if s, ok := p.setbacks[c.Name]; ok {
+		return &corev1.ContainerStateWaiting{Reason: s.reason, Message: s.message}
+	}
+	if next, at := p.nextStart(c); at.After(p.now) {
+		return &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: fmt.Sprintf(
+			"back-off %s restarting failed container=%s pod=%s_%s(%s)", backOff(next.crashes-1), c.Name, p.pod.Name, p.pod.Namespace, p.pod.UID)}
+	}
+	if len(p.pod.Spec.InitContainers) > 0 {
+		return &corev1.ContainerStateWaiting{Reason: "PodInitializing"}
+	}
+	return &corev1.ContainerStateWaiting{Reason: reasonCreating}
+}
+
+func (p reporter) terminated(r run) *corev1.ContainerStateTerminated {
+	return &corev1.ContainerStateTerminated{
+		ContainerID: p.url(r), ExitCode: r.exitCode, Reason: r.reason, Message: r.message,
+		StartedAt: stamp(r.started), FinishedAt: stamp(r.finished),
+	}
+}
+
+func (p reporter) url(r run) string { return p.runtimeName + "://" + r.id }
+
+func (p reporter) setConditions(status *corev1.PodStatus) {
+	var incomplete, unready []string
+	done, _ := p.initializing()
+	for i, c := range status.InitContainerStatuses {
+		if i >= done && !c.Ready {
+			incomplete = append(incomplete, c.Name)
+		}
+		if !c.Ready && p.isSidecar(p.container(c.Name)) {
+			unready = append(unready, c.Name)
+		}
+	}
+	for _, c := range status.ContainerStatuses {
+		if !c.Ready {
+			unready = append(unready, c.Name)
+		}
+	}
+	var uninitialized, notReady, gated objection
+	if len(incomplete) > 0 && status.Phase != corev1.PodSucceeded {
+		uninitialized = objection{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %s", incomplete)}
+	}
+	switch {
+	case status.Phase == corev1.PodSucceeded:
+		notReady.reason = "PodCompleted"
+	case status.Phase == corev1.PodFailed:
+		notReady.reason = "PodFailed"
+	case len(unready) > 0:
+		notReady = objection{"ContainersNotReady", fmt.Sprintf("containers with unready status: %s", unready)}
+	}
+	for _, gate := range p.pod.Spec.ReadinessGates {
+		if c := podstate.Condition(status, gate.ConditionType); c == nil || c.Status != corev1.ConditionTrue {
+			gated = objection{"ReadinessGatesNotReady", fmt.Sprintf("the status of pod readiness gate %q is not \"True\"", gate.ConditionType)}
+		}
+	}
+	finished := status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed
+	p.set(status, corev1.PodReadyToStartContainers, p.sandbox != "" && !finished, objection{})
+	p.set(status, corev1.PodInitialized, uninitialized == objection{}, uninitialized)
+	p.set(status, corev1.PodReady, cmp.Or(notReady, gated) == objection{}, cmp.Or(notReady, gated))
+	p.set(status, corev1.ContainersReady, notReady == objection{}, notReady)
+	p.set(status, corev1.PodScheduled, true, objection{})
+}
+
+// An objection is why a condition does not hold.
+type objection struct{ reason, message string }
+
+func (p reporter) set(status *corev1.PodStatus, kind corev1.PodConditionType, holds bool, why objection) {
+	c := podstate.Condition(status, kind)
+	if c == nil {
+		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: kind})
+		c = &status.Conditions[len(status.Conditions)-1]
+	}
+	truth := corev1.ConditionFalse
+	if holds {
+		truth = corev1.ConditionTrue
+	}
+	if c.Status != truth {
+		c.Status, c.LastTransitionTime = truth, stamp(p.now)
+	}
+	c.Reason, c.Message, c.ObservedGeneration = why.reason, why.message, p.pod.Generation
+}
+
+// stamp drops what the API does not store, so that a status compares equal to
+// its stored form.
+func stamp(t time.Time) metav1.Time {
+	if t.Unix() <= 0 {
+		return metav1.Time{}
+	}
+	return metav1.NewTime(t.Truncate(time.Second))
+}

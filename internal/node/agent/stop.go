@@ -1,0 +1,128 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/podstate"
+)
+
+// lastChance is the time to exit that a container gets when its preStop hook, or
+// the containers before it, have used up the grace period.
+const lastChance = 2 * time.Second
+
+// stopAll begins each stop that has not begun, or that now has less time.
+func (w *worker) stopAll(ctx context.Context, v *view, stops []stop, now time.Time) {
+	began := now
+	if v.ending(now) {
+		if w.endingSince.IsZero() {
+			w.endingSince = now
+		}
+		began = w.endingSince // the containers of a pod share one grace period
+	}
+	for _, s := range stops {
+		deadline := began.Add(s.grace)
+		earlier, begun := w.stopping[s.run.id]
+		if begun && !deadline.Before(earlier) {
+			continue
+		}
+		w.stopping[s.run.id] = deadline
+		w.tasks.Go(func() {
+			if !begun {
+				w.preStop(ctx, v, s, deadline)
+			}
+			w.stopRun(ctx, s, deadline)
+		})
+	}
+}
+
+func (w *worker) preStop(ctx context.Context, v *view, s stop, deadline time.Time) {
+	c := v.container(s.name)
+	if c == nil {
+		return // of a pod that was deleted while no agent ran
+	}
+	w.events.Event(v.pod, corev1.EventTypeNormal, "Killing", s.why)
+	if c.Lifecycle == nil || c.Lifecycle.PreStop == nil || s.grace == 0 {
+		return
+	}
+	hookCtx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	if err := w.target(c, s.run.id, v.ip).Hook(hookCtx, c.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
+		w.events.Eventf(v.pod, corev1.EventTypeWarning, "FailedPreStopHook", "PreStopHook failed: %v", err)
+	}
+}
+
+func (w *worker) stopRun(ctx context.Context, s stop, deadline time.Time) {
+	defer w.poke()
+	for ctx.Err() == nil {
+		left := max(time.Until(deadline), min(s.grace, lastChance))
+		_, err := w.runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: s.run.id, Timeout: int64(math.Round(left.Seconds()))})
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		w.log.Warn("container not stopped", "container", s.run.id, "error", err)
+		select {
+		case <-time.After(retryPass):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *worker) removeRuns(ctx context.Context, pod *corev1.Pod, removals []removal) error {
+	for _, r := range removals {
+		if _, err := w.runtime.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: r.run.id}); err != nil {
+			return err
+		}
+		os.Remove(w.logPath(pod, r.name, r.run.attempt))
+	}
+	return nil
+}
+
+// finish deals with a pod in which nothing runs or will run. The status is
+// stored first, while the runtime still knows how the containers ended; logs
+// stay until the pod is deleted. done means that nothing is left anywhere.
+func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
+	pod := v.pod
+	if !v.gone && !podstate.Finished(pod) {
+		return false, w.report(ctx, v) // the stored status brings the next pass
+	}
+	if v.sandbox != "" {
+		if _, err := w.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: v.sandbox}); err != nil {
+			return false, err
+		}
+		v.stale = append(v.stale, v.sandbox)
+	}
+	if err := w.volumes.Remove(); err != nil || !v.gone && pod.DeletionTimestamp == nil {
+		return false, err
+	}
+	for _, sandbox := range v.stale {
+		if _, err := w.runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: sandbox}); err != nil {
+			return false, err
+		}
+	}
+	logs, _ := fs.Glob(os.DirFS(w.cfg.PodLogDir), "*_"+string(pod.UID))
+	for _, dir := range logs {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(w.cfg.PodLogDir, dir)))
+	}
+	if err != nil || v.gone || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+		return err == nil && v.gone, err
+	}
+	err = w.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+	})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		err = nil
+	}
+	return false, err
+}

@@ -1,0 +1,92 @@
+package podspec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
+)
+
+// The parts of /proc and /sys that tell of the host, or steer it.
+var (
+	maskedPaths = []string{
+		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
+		"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
+	}
+	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
+)
+
+func podSecurity(pod *corev1.Pod) corev1.PodSecurityContext {
+	return ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+}
+
+func containerSecurity(pod *corev1.Pod, c *corev1.Container, image *cri.Image) (*cri.LinuxContainerSecurityContext, error) {
+	shared, own := podSecurity(pod), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	security := &cri.LinuxContainerSecurityContext{
+		NamespaceOptions:   namespaces(pod),
+		Privileged:         ptr.Deref(own.Privileged, false),
+		ReadonlyRootfs:     ptr.Deref(own.ReadOnlyRootFilesystem, false),
+		NoNewPrivs:         !ptr.Deref(own.AllowPrivilegeEscalation, true),
+		RunAsUser:          number(cmp.Or(own.RunAsUser, shared.RunAsUser)),
+		RunAsGroup:         number(cmp.Or(own.RunAsGroup, shared.RunAsGroup)),
+		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
+		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile)),
+		MaskedPaths:        maskedPaths,
+		ReadonlyPaths:      readOnlyPaths,
+	}
+	if shared.FSGroup != nil {
+		security.SupplementalGroups = append(security.SupplementalGroups, *shared.FSGroup)
+	}
+	if ptr.Deref(shared.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict {
+		security.SupplementalGroupsPolicy = cri.SupplementalGroupsPolicy_Strict
+	}
+	if caps := own.Capabilities; caps != nil {
+		security.Capabilities = &cri.Capability{AddCapabilities: names(caps.Add), DropCapabilities: names(caps.Drop)}
+	}
+	if ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
+		return security, checkNonRoot(security.RunAsUser, image)
+	}
+	return security, nil
+}
+
+func checkNonRoot(user *cri.Int64Value, image *cri.Image) error {
+	switch {
+	case user != nil && user.Value == 0:
+		return errors.New("container's runAsUser breaks non-root policy")
+	case user != nil:
+		return nil
+	case image.Username != "":
+		return fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", image.Username)
+	case image.GetUid().GetValue() == 0:
+		return errors.New("container has runAsNonRoot and image will run as root")
+	}
+	return nil
+}
+
+func seccomp(profile *corev1.SeccompProfile) *cri.SecurityProfile {
+	switch {
+	case profile == nil || profile.Type == corev1.SeccompProfileTypeUnconfined:
+		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Unconfined}
+	case profile.Type == corev1.SeccompProfileTypeRuntimeDefault:
+		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault}
+	}
+	return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Localhost, LocalhostRef: ptr.Deref(profile.LocalhostProfile, "")}
+}
+
+func number(n *int64) *cri.Int64Value {
+	if n == nil {
+		return nil
+	}
+	return &cri.Int64Value{Value: *n}
+}
+
+func names(capabilities []corev1.Capability) (list []string) {
+	for _, capability := range capabilities {
+		list = append(list, string(capability))
+	}
+	return list
+}

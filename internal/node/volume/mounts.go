@@ -1,0 +1,148 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cluster.local/proa/internal/node/podspec"
+)
+
+// MessageLimit is the most bytes of a termination message that are kept.
+const MessageLimit = 4096
+
+// Mounts returns all that one run of a container mounts: its volumes, /etc/hosts
+// and its termination message. Prepare must have succeeded.
+func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, attempt int32, env podspec.Env) (mounts []*cri.Mount, err error) {
+	for i, m := range c.VolumeMounts {
+		at := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
+		if at < 0 {
+			return nil, fmt.Errorf("the pod has no volume %q", m.Name)
+		}
+		v := pod.Spec.Volumes[at]
+		path := s.path(v)
+		if sub := m.SubPath + env.Expand(m.SubPathExpr); sub != "" { // at most one of them is set
+			pinned := filepath.Join(s.disk, "volume-subpaths", c.Name, strconv.Itoa(i))
+			if err := pinSubPath(path, sub, pinned); err != nil {
+				return nil, fmt.Errorf("subPath %q of volume %q: %w", sub, v.Name, err)
+			}
+			path = pinned
+		}
+		writable := !m.ReadOnly && (v.EmptyDir != nil || v.HostPath != nil)
+		mounts = append(mounts, &cri.Mount{HostPath: path, ContainerPath: filepath.Join("/", m.MountPath), Readonly: !writable})
+	}
+	// These two are on disk because a container can make them grow.
+	for _, own := range []struct {
+		inside, outside string
+		data            []byte
+		mode            fs.FileMode
+	}{
+		{"/etc/hosts", filepath.Join(s.disk, "containers", c.Name, "hosts"), podspec.Hosts(pod, s.node), 0o644},
+		{c.TerminationMessagePath, s.messagePath(c.Name, attempt), nil, 0o666},
+	} {
+		if own.inside == "" || slices.ContainsFunc(mounts, func(m *cri.Mount) bool { return m.ContainerPath == own.inside }) {
+			continue
+		}
+		if err := os.MkdirAll(filepath.Dir(own.outside), 0o750); err != nil {
+			return nil, err
+		}
+		if err := errors.Join(os.WriteFile(own.outside, own.data, own.mode), os.Chmod(own.outside, own.mode)); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, &cri.Mount{HostPath: own.outside, ContainerPath: own.inside})
+	}
+	return mounts, nil
+}
+
+// messagePath alternates between two files: only the last two runs are reported.
+func (s *Set) messagePath(container string, attempt int32) string {
+	return filepath.Join(s.disk, "containers", container, fmt.Sprintf("message-%d", attempt%2))
+}
+
+// TerminationMessage returns what a run of a container left as its last words.
+func (s *Set) TerminationMessage(container string, attempt int32) string {
+	file, err := os.Open(s.messagePath(container, attempt))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	message, _ := io.ReadAll(io.LimitReader(file, MessageLimit))
+	return string(message)
+}
+
+// pinSubPath mounts a part of a volume at target. It works from a descriptor,
+// because a running container could swap any part of the path for a link.
+func pinSubPath(volume, sub, target string) error {
+	if !filepath.IsLocal(sub) {
+		return errors.New("it must be a relative path inside the volume")
+	}
+	part, err := openOrMake(volume, sub)
+	if err != nil {
+		return err
+	}
+	defer part.Close()
+	info, err := part.Stat()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unmount(target), os.MkdirAll(filepath.Dir(target), 0o750)); err != nil {
+		return err
+	}
+	os.Remove(target) // an earlier run's may be of the other type
+	if info.IsDir() {
+		err = os.Mkdir(target, 0o750)
+	} else {
+		err = os.WriteFile(target, nil, 0o640)
+	}
+	if err != nil {
+		return err
+	}
+	return unix.Mount(descriptorPath(part), target, "", unix.MS_BIND, "")
+}
+
+// openOrMake opens a path beneath volume. One that is missing is made, as a
+// folder with the volume's own mode.
+func openOrMake(volume, sub string) (*os.File, error) {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	top, err := root.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer top.Close()
+	_, err = root.Lstat(sub)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if missing {
+		if err := root.MkdirAll(sub, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	fd, err := unix.Openat2(int(top.Fd()), sub, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH})
+	if errors.Is(err, unix.EXDEV) {
+		return nil, errors.New("a link in it leads out of the volume")
+	} else if err != nil {
+		return nil, err
+	}
+	part := os.NewFile(uintptr(fd), sub)
+	if info, err := top.Stat(); missing && err == nil {
+		if err := os.Chmod(descriptorPath(part), info.Mode()); err != nil {
+			part.Close()
+			return nil, err
+		}
+	}
+	return part, nil
+}
+
+func descriptorPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
