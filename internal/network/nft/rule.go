@@ -95,11 +95,6 @@ func Mark(value, mask uint32) Rule {
 	return maskedEquals(meta(expr.MetaKeyMARK), native(mask), native(value))
 }
 
-// ConnMark is "ct mark & MASK == VALUE".
-func ConnMark(value, mask uint32) Rule {
-	return maskedEquals(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, native(mask), native(value))
-}
-
 // NewConn is "ct state new".
 func NewConn() Rule { return ctHas(expr.CtKeySTATE, expr.CtStateBitNEW) }
 
@@ -117,11 +112,6 @@ func AddMark(bits uint32) Rule {
 		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: native(^bits), Xor: native(bits)},
 		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
 	}
-}
-
-// SetConnMark is "ct mark set VALUE".
-func SetConnMark(value uint32) Rule {
-	return Rule{&expr.Immediate{Register: 1, Data: native(value)}, &expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1}}
 }
 
 // Accept is "accept".

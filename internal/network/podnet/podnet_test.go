@@ -24,8 +24,8 @@ func TestWhoSeesWhichAddress(t *testing.T) {
 	}
 	for _, network := range []string{"tcp", "udp"} {
 		nettest.Expect(t, a.Ask(network, b.At(80)), "b sees 10.244.0.2")
-		nettest.Expect(t, a.Ask(network, node.At(80)), " sees 10.244.0.2")
-		nettest.Expect(t, a.Ask(network, node.Outside.At(80)), " sees "+nettest.NodeIP.String())
+		nettest.Expect(t, a.Ask(network, node.At(80)), "sees 10.244.0.2")
+		nettest.Expect(t, a.Ask(network, node.Outside.At(80)), "sees "+nettest.NodeIP.String())
 		nettest.Expect(t, node.Ask(network, a.At(80)), "a sees "+podnet.Gateway(nettest.PodCIDR).String())
 	}
 	nettest.Expect(t, a.Ask("tcp", "127.0.0.1:80"), "a sees 127.0.0.1")

@@ -1,0 +1,156 @@
+// Package capture steers a pod's TCP through the proxy, from inside the pod's
+// own network namespace.
+//
+// The rules do not depend on the proxy. When it is away they lead to closed
+// ports, so connections are refused and never pass it by.
+package capture
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/netns"
+	"cluster.local/proa/internal/network/nft"
+)
+
+// The ports on which the proxy listens in each pod.
+const (
+	OutboundPort  = 15001
+	PlaintextPort = 15006
+	HBONEPort     = 15008
+)
+
+// The marks on the proxy's sockets, which the rules let pass.
+const (
+	// NetworkMark is on those that face the network.
+	NetworkMark = 0x539
+	// DeliveryMark is on those that connect to the pod's application under a
+	// client's address. The application's socket inherits it, which routes the
+	// replies back to the proxy and not out to the real client.
+	DeliveryMark = 0x111
+
+	markMask = 0xfff
+)
+
+const (
+	deliveryTable    = 100
+	deliveryPriority = 32764
+	loopbackIndex    = 1
+)
+
+// Prepare lets the proxy deliver connections in a pod. It disturbs no traffic.
+func Prepare(namespace string) error {
+	return inPod(namespace, "prepare capture", func() error {
+		if err := inheritMarks("1"); err != nil {
+			return err
+		}
+		if err := netlink.RouteReplace(deliveryRoute()); err != nil {
+			return err
+		}
+		return ignore(netlink.RuleAdd(deliveryRule()), unix.EEXIST)
+	})
+}
+
+// Redirect sends a prepared pod's connections to the proxy, except those with
+// probeSource, the node itself. Connections that were open are reset by their
+// next packet.
+func Redirect(namespace string, probeSource netip.Addr) error {
+	return inPod(namespace, "install capture rules", func() error {
+		return commit(func(table *nft.Table) {
+			table.Create()
+			for _, chain := range chains(netip.PrefixFrom(probeSource, probeSource.BitLen())) {
+				table.SetChain(chain)
+			}
+		})
+	})
+}
+
+// Remove undoes as much of Prepare and Redirect as was done.
+func Remove(namespace string) error {
+	return inPod(namespace, "remove capture", func() error {
+		return errors.Join(
+			commit((*nft.Table).Delete),
+			ignore(netlink.RuleDel(deliveryRule()), unix.ENOENT),
+			ignore(netlink.RouteDel(deliveryRoute()), unix.ESRCH),
+			inheritMarks("0"))
+	})
+}
+
+func chains(probes netip.Prefix) []nft.Chain {
+	return []nft.Chain{
+		{
+			// A delivery may use the very ports of the client's own connection,
+			// so conntrack must not see it.
+			Name: "mesh-delivery", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRaw,
+			Rules: []nft.Rule{nft.All(nft.Mark(DeliveryMark, markMask), nft.Rule{&expr.Notrack{}})},
+		},
+		{
+			Name: "mesh-inbound", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
+			Rules: []nft.Rule{
+				nft.All(nft.From(probes), nft.Accept()),
+				nft.All(nft.TCP(), nft.Not(nft.ToPort(HBONEPort)), nft.Redirect(PlaintextPort)),
+			},
+		},
+		{
+			Name: "mesh-outbound", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest,
+			Rules: []nft.Rule{
+				nft.All(nft.Mark(NetworkMark, markMask), nft.Accept()),
+				nft.All(nft.ToLocal(), nft.Accept()),
+				nft.All(nft.To(probes), nft.Accept()),
+				nft.All(nft.TCP(), nft.Redirect(OutboundPort)),
+			},
+		},
+	}
+}
+
+func deliveryRoute() *netlink.Route {
+	everywhere := &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}
+	return &netlink.Route{Table: deliveryTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex, Dst: everywhere}
+}
+
+func deliveryRule() *netlink.Rule {
+	rule := netlink.NewRule()
+	rule.Family, rule.Priority, rule.Table = unix.AF_INET, deliveryPriority, deliveryTable
+	rule.Mark, rule.Mask = DeliveryMark, new(uint32(markMask))
+	return rule
+}
+
+// inheritMarks sets whether accepted sockets, and the resets for closed ports,
+// take the mark of the packet that they answer.
+func inheritMarks(value string) error {
+	return errors.Join(
+		os.WriteFile("/proc/sys/net/ipv4/tcp_fwmark_accept", []byte(value), 0),
+		os.WriteFile("/proc/sys/net/ipv4/fwmark_reflect", []byte(value), 0))
+}
+
+func commit(queue func(*nft.Table)) error {
+	table, err := nft.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	queue(table)
+	return table.Commit()
+}
+
+func inPod(namespace, action string, f func() error) error {
+	if err := netns.Do(namespace, f); err != nil {
+		return fmt.Errorf("%s: %w", action, err)
+	}
+	return nil
+}
+
+func ignore(err error, harmless unix.Errno) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+package controlplane
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/mesh/model"
+	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/wire/workloadpb"
+	"cluster.local/proa/internal/mesh/xds"
+)
+
+// derived holds the intermediate results that let a change be worked out alone.
+type derived struct {
+	domain      string
+	policies    *model.Policies
+	compiled    sets.Set[*unstructured.Unstructured] // what policies was made from
+	backends    map[string]map[netip.Addr]*workloadpb.PortList
+	memberships map[netip.Addr]model.Membership // backends, the other way round
+}
+
+func newDerived(domain string) derived {
+	return derived{domain: domain, backends: map[string]map[netip.Addr]*workloadpb.PortList{}, memberships: map[netip.Addr]model.Membership{}}
+}
+
+// derive returns the resources that depend on the inputs. Services decide what
+// addresses back them, and both that and the policies go into pods.
+func (v *view) derive(inputs []input) xds.Change {
+	change := xds.Change{}
+	pods, addresses := sets.New[cache.ObjectName](), sets.New[netip.Addr]()
+	for _, in := range inputs {
+		switch {
+		case in.pod.Name != "":
+			pods.Insert(in.pod)
+		case in.service.Name != "":
+			addresses.Insert(v.deriveService(in.service, change)...)
+		case in.address != "":
+			if address, err := netip.ParseAddr(in.address); err == nil {
+				addresses.Insert(address)
+			}
+		case v.derivePolicies(change):
+			for _, pod := range typed[*corev1.Pod](v.pods.GetStore().List()) {
+				pods.Insert(cache.MetaObjectToName(pod))
+			}
+		}
+	}
+	for address := range addresses {
+		pods.Insert(v.deriveAddress(address, change)...)
+	}
+	for name := range pods {
+		v.derivePod(name, change)
+	}
+	return change
+}
+
+func addressKey(name string) xds.Key { return xds.Key{Type: wire.AddressType, Name: name} }
+
+func workloadResource(workload *workloadpb.Workload) *workloadpb.Address {
+	return &workloadpb.Address{Type: &workloadpb.Address_Workload{Workload: workload}}
+}
+
+func (v *view) derivePolicies(change xds.Change) (changed bool) {
+	d := &v.derived
+	authorizations := typed[*unstructured.Unstructured](v.authorizations.informer.GetStore().List())
+	authentications := typed[*unstructured.Unstructured](v.authentications.informer.GetStore().List())
+	current := sets.New(slices.Concat(authorizations, authentications)...)
+	if d.policies != nil {
+		if current.Equal(d.compiled) {
+			return false
+		}
+		for name := range d.policies.Resources {
+			change[xds.Key{Type: wire.AuthorizationType, Name: name}] = nil
+		}
+	}
+	d.policies, d.compiled = model.NewPolicies(authorizations, authentications, d.domain), current
+	for name, policy := range d.policies.Resources {
+		change[xds.Key{Type: wire.AuthorizationType, Name: name}] = policy
+	}
+	return true
+}
+
+// deriveService returns the addresses whose part in the Service has changed.
+func (v *view) deriveService(name cache.ObjectName, change xds.Change) (moved []netip.Addr) {
+	d := &v.derived
+	key := model.ServiceKey(name.Namespace, name.Name, d.domain)
+	before := d.backends[key]
+	change[addressKey(key)] = nil
+	delete(d.backends, key)
+	if service, ok := cached[*corev1.Service](v.services, name); ok {
+		change[addressKey(key)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: model.Service(service, d.domain)}}
+		d.backends[key] = model.Backends(service, v.slices.Of(name))
+	}
+	after := d.backends[key]
+	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after)) {
+		if !proto.Equal(d.memberships[address][key], after[address]) {
+			d.setMembership(address, key, after[address])
+			moved = append(moved, address)
+		}
+	}
+	return moved
+}
+
+func (d *derived) setMembership(address netip.Addr, service string, ports *workloadpb.PortList) {
+	if d.memberships[address] == nil {
+		d.memberships[address] = model.Membership{}
+	}
+	if d.memberships[address][service] = ports; ports == nil {
+		delete(d.memberships[address], service)
+	}
+	if len(d.memberships[address]) == 0 {
+		delete(d.memberships, address)
+	}
+}
+
+// deriveAddress describes a backend that no pod accounts for, or returns the
+// pods that do.
+func (v *view) deriveAddress(address netip.Addr, change xds.Change) (holders []cache.ObjectName) {
+	for _, pod := range indexed[*corev1.Pod](v.pods, byAddress, address.String()) {
+		holders = append(holders, cache.MetaObjectToName(pod))
+	}
+	bare := model.BareEndpoint(address, v.derived.memberships[address])
+	if change[addressKey(bare.Uid)] = nil; len(holders) == 0 && len(bare.Services) > 0 {
+		change[addressKey(bare.Uid)] = workloadResource(bare)
+	}
+	return holders
+}
+
+func (v *view) derivePod(name cache.ObjectName, change xds.Change) {
+	key := addressKey(wire.WorkloadName(name.Namespace, name.Name))
+	change[key] = nil
+	if pod, ok := cached[*corev1.Pod](v.pods, name); ok && model.IsWorkload(pod) {
+		address, _ := netip.ParseAddr(pod.Status.PodIP) // without one it backs nothing
+		change[key] = workloadResource(model.Workload(pod, v.derived.memberships[address], v.derived.policies))
+	}
+}

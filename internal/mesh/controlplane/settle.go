@@ -1,0 +1,119 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/mesh/model"
+	"cluster.local/proa/internal/mesh/spiffe"
+)
+
+// settleTimeout bounds the wait for caches to catch up with the API.
+const settleTimeout = 8 * time.Second
+
+var errLagging = errors.New("the cache lags")
+
+// settle brings the store up to date with a pod, given as NAMESPACE/NAME/UID,
+// and with every policy that could apply to it. Caches give no order across
+// kinds, so they are compared with live reads until they agree.
+func (v *view) settle(ctx context.Context, subject string) error {
+	parts := strings.Split(subject, "/")
+	if len(parts) != 3 {
+		return errors.New("not of the form NAMESPACE/NAME/UID")
+	}
+	name, uid := cache.NewObjectName(parts[0], parts[1]), parts[2]
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return v.until(ctx, func() error { return v.hasPod(ctx, name, uid) }) })
+	for _, kind := range []*policyKind{v.authorizations, v.authentications} {
+		for _, namespace := range slices.Compact([]string{name.Namespace, model.RootNamespace}) {
+			group.Go(func() error { return v.until(ctx, func() error { return kind.current(ctx, namespace) }) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return v.refresh(input{}, input{pod: name})
+}
+
+// until repeats a check after each refresh, for as long as it reports lag.
+func (v *view) until(ctx context.Context, check func() error) error {
+	for {
+		next := v.nextRefresh()
+		if err := check(); !errors.Is(err, errLagging) {
+			return err
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", errLagging, ctx.Err())
+		}
+	}
+}
+
+func (v *view) hasPod(ctx context.Context, name cache.ObjectName, uid string) error {
+	if pod, ok := cached[*corev1.Pod](v.pods, name); ok && string(pod.UID) == uid {
+		return nil
+	}
+	pod, err := v.client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if string(pod.UID) != uid {
+		return errors.New("another pod has taken its name")
+	}
+	return errLagging
+}
+
+// entitlement admits a node to the identities of its own pods.
+func (v *view) entitlement(node string) func(context.Context, spiffe.ID) error {
+	return func(_ context.Context, id spiffe.ID) error {
+		for _, pod := range indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, id.Namespace) {
+			if pod.Spec.NodeName == node && model.IsWorkload(pod) && spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName) == id {
+				return nil
+			}
+		}
+		return fmt.Errorf("no pod on node %s runs as %s", node, id)
+	}
+}
+
+// policyKind is one of Istio's kinds, live and cached.
+type policyKind struct {
+	client   dynamic.Interface
+	resource schema.GroupVersionResource
+	informer cache.SharedIndexInformer // made when the control plane wakes
+}
+
+// current returns errLagging unless the cache of a namespace is as the API has it.
+func (k *policyKind) current(ctx context.Context, namespace string) error {
+	live, err := k.client.Resource(k.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("list the policies of %s: %w", namespace, err)
+	}
+	versions := map[string]string{}
+	for _, object := range indexed[*unstructured.Unstructured](k.informer, cache.NamespaceIndex, namespace) {
+		versions[object.GetName()] = object.GetResourceVersion()
+	}
+	for _, object := range live.Items {
+		if version, ok := versions[object.GetName()]; !ok || version != object.GetResourceVersion() {
+			return errLagging
+		}
+	}
+	if len(versions) != len(live.Items) {
+		return errLagging
+	}
+	return nil
+}

@@ -1,0 +1,203 @@
+package hbone
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"golang.org/x/net/http2"
+)
+
+var (
+	errProtocol    = http2.ConnectionError(http2.ErrCodeProtocol)
+	errFlowControl = http2.ConnectionError(http2.ErrCodeFlowControl)
+)
+
+// read handles frames until the session fails.
+func (s *Session) read() error {
+	for {
+		header, err := s.reader.ReadFrameHeader()
+		if err != nil {
+			return err
+		}
+		if header.Type == http2.FrameData {
+			err = s.readData(header)
+		} else {
+			err = s.readControl(header)
+		}
+		if broken, ok := errors.AsType[http2.StreamError](err); ok {
+			s.withStream(broken.StreamID, func(stream *Stream) { stream.failLocked(broken) })
+			s.writeSoon(func() error { return s.writer.WriteRSTStream(broken.StreamID, broken.Code) })
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// withStream calls f under the lock, if the stream is still open on this side.
+func (s *Session) withStream(id uint32, f func(*Stream)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stream := s.streams[id]; stream != nil {
+		f(stream)
+		stream.changed.Broadcast()
+	}
+}
+
+// readData passes the framer by, to decrypt into the buffer that is queued.
+func (s *Session) readData(header http2.FrameHeader) (err error) {
+	payload := takeBuffer()
+	payload.n = int(header.Length)
+	if _, err := io.ReadFull(s.tls, payload.data[:payload.n]); err != nil {
+		return err
+	}
+	if header.Flags.Has(http2.FlagDataPadded) {
+		if payload.n <= int(payload.data[0]) {
+			return errProtocol
+		}
+		payload.n = copy(payload.data[:], payload.data[1:payload.n-int(payload.data[0])])
+	}
+	if s.unreturned += header.Length; s.unreturned >= sessionWindow/2 {
+		credit := s.unreturned
+		s.unreturned = 0
+		s.writeSoon(func() error { return s.writer.WriteWindowUpdate(0, credit) })
+	}
+	kept := false
+	s.withStream(header.StreamID, func(stream *Stream) {
+		if stream.unreturned += int(header.Length); stream.unreturned > streamWindow {
+			err = errFlowControl
+		} else if !stream.peerDone {
+			kept = stream.enqueue(payload)
+			stream.peerDone = header.Flags.Has(http2.FlagDataEndStream)
+		}
+	})
+	if !kept {
+		payload.release()
+	}
+	return err
+}
+
+func (s *Session) readControl(header http2.FrameHeader) error {
+	frame, err := s.reader.ReadFrameForHeader(header)
+	if err != nil {
+		return err
+	}
+	switch f := frame.(type) {
+	case *http2.MetaHeadersFrame:
+		if s.handle != nil && f.StreamID > s.lastAccepted {
+			return s.onRequest(f)
+		}
+		s.withStream(f.StreamID, func(stream *Stream) {
+			if status, _ := strconv.Atoi(f.PseudoValue("status")); stream.status == 0 && status >= http.StatusOK {
+				stream.status = status
+			}
+			stream.peerDone = stream.peerDone || f.StreamEnded()
+		})
+	case *http2.WindowUpdateFrame:
+		return s.onWindowUpdate(f)
+	case *http2.RSTStreamFrame:
+		s.withStream(f.StreamID, func(stream *Stream) {
+			stream.reset = true
+			stream.failLocked(fmt.Errorf("reset by the peer's proxy: %s", f.ErrCode))
+		})
+	case *http2.SettingsFrame:
+		return s.onSettings(f)
+	case *http2.PingFrame:
+		if data := f.Data; !f.IsAck() {
+			s.writeSoon(func() error { return s.writer.WritePing(true, data) })
+		}
+	case *http2.GoAwayFrame:
+		s.onGoAway(f.LastStreamID)
+	case *http2.PushPromiseFrame:
+		return errProtocol
+	}
+	return nil
+}
+
+func (s *Session) onRequest(f *http2.MetaHeadersFrame) error {
+	if f.StreamID%2 == 0 {
+		return errProtocol
+	}
+	s.lastAccepted = f.StreamID
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A stream counts here until its handler returns, which is later than the
+	// peer reckons; hence the slack.
+	if len(s.streams) >= 2*maxStreams || s.err != nil {
+		return http2.StreamError{StreamID: f.StreamID, Code: http2.ErrCodeRefusedStream}
+	}
+	stream := s.newStream(f.StreamID)
+	stream.Authority, stream.peerDone = f.PseudoValue("authority"), f.StreamEnded()
+	isConnect := f.PseudoValue("method") == http.MethodConnect && !f.Truncated
+	s.handlers.Go(func() {
+		defer stream.Close()
+		if isConnect {
+			s.handle(stream)
+		} else {
+			stream.Refuse(http.StatusMethodNotAllowed)
+		}
+	})
+	return nil
+}
+
+func (s *Session) onWindowUpdate(f *http2.WindowUpdateFrame) (err error) {
+	if f.StreamID != 0 {
+		s.withStream(f.StreamID, func(stream *Stream) {
+			if stream.window += int64(f.Increment); stream.window > maxWindow {
+				err = errFlowControl
+			}
+		})
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.window <= 0 {
+		for _, stream := range s.streams {
+			stream.changed.Broadcast()
+		}
+	}
+	if s.window += int64(f.Increment); s.window > maxWindow {
+		return errFlowControl
+	}
+	return nil
+}
+
+func (s *Session) onSettings(f *http2.SettingsFrame) error {
+	if f.IsAck() {
+		return nil
+	}
+	defer s.writeSoon(s.writer.WriteSettingsAck)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return f.ForeachSetting(func(setting http2.Setting) error {
+		if err := setting.Valid(); err != nil {
+			return err
+		}
+		switch setting.ID {
+		case http2.SettingInitialWindowSize:
+			for _, stream := range s.streams {
+				stream.window += int64(setting.Val) - s.peer.window
+				stream.changed.Broadcast()
+			}
+			s.peer.window = int64(setting.Val)
+		case http2.SettingMaxFrameSize:
+			s.peer.frame = int(setting.Val)
+		case http2.SettingMaxConcurrentStreams:
+			s.peer.streams = int(min(setting.Val, maxStreams))
+		}
+		return nil
+	})
+}
+
+func (s *Session) onGoAway(lastHandled uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+	for id, stream := range s.streams {
+		if s.handle == nil && id > lastHandled {
+			stream.failLocked(errors.New("the peer's proxy is going away"))
+		}
+	}
+}

@@ -1,0 +1,197 @@
+package hbone
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+// Relay joins the stream to a socket until both directions have ended, or ctx
+// does. The end of one direction is passed on as a half-close. It returns the
+// bytes sent into the tunnel and received from it. After an error, the caller
+// should reset the socket.
+func (st *Stream) Relay(ctx context.Context, conn *net.TCPConn) (sent, received int64, err error) {
+	defer context.AfterFunc(ctx, func() {
+		st.fail(context.Cause(ctx))
+		_ = conn.SetDeadline(time.Unix(1, 0))
+	})()
+	var uploadErr error
+	uploaded := make(chan struct{})
+	go func() {
+		defer close(uploaded)
+		if sent, uploadErr = st.upload(conn); uploadErr != nil {
+			st.fail(uploadErr)
+		}
+	}()
+	received, err = st.download(conn)
+	// What the socket has to say is still sent after it has stopped listening:
+	// it may be the reason.
+	if cause := st.awaitUpload(); cause != nil {
+		_ = conn.SetReadDeadline(time.Unix(1, 0))
+		err = cause
+	}
+	<-uploaded
+	return sent, received, cmp.Or(err, uploadErr)
+}
+
+// awaitUpload returns nil once the socket's last byte is on its way, or else
+// why the stream failed.
+func (st *Stream) awaitUpload() error {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	for !st.done && st.err == nil {
+		st.changed.Wait()
+	}
+	if st.done {
+		return nil
+	}
+	return st.err
+}
+
+// upload copies from the socket into the tunnel.
+func (st *Stream) upload(conn *net.TCPConn) (sent int64, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	for {
+		b, err := readSocket(raw)
+		if errors.Is(err, io.EOF) {
+			return sent, st.finish()
+		} else if err != nil {
+			return sent, err
+		}
+		err = st.send(b.data[:frameHeaderLen+b.n])
+		if b.release(); err != nil {
+			return sent, err
+		}
+		sent += int64(b.n)
+	}
+}
+
+// readSocket takes a buffer only when there is something to read, and leaves
+// room in it for a frame's header.
+func readSocket(raw syscall.RawConn) (b buffer, err error) {
+	waitErr := raw.Read(func(fd uintptr) (done bool) {
+		b = takeBuffer()
+		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+			b.n, err = syscall.Read(int(fd), b.data[frameHeaderLen:])
+		}
+		if b.n <= 0 {
+			b.release()
+		}
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	switch {
+	case waitErr != nil:
+		return buffer{}, waitErr
+	case err != nil:
+		return buffer{}, os.NewSyscallError("read", err)
+	case b.n == 0:
+		return buffer{}, io.EOF
+	}
+	return b, nil
+}
+
+// send writes all but the first frameHeaderLen bytes, as the windows allow.
+// Each frame's header overwrites the end of the one before.
+func (st *Stream) send(data []byte) error {
+	for len(data) > frameHeaderLen {
+		n, err := st.reserve(len(data) - frameHeaderLen)
+		if err == nil {
+			err = st.session.writeData(st.id, data[:frameHeaderLen+n])
+		}
+		if err != nil {
+			return err
+		}
+		data = data[n:]
+	}
+	return nil
+}
+
+func (st *Stream) reserve(wanted int) (int, error) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for st.err == nil && min(st.window, s.window) <= 0 {
+		st.changed.Wait()
+	}
+	if st.err != nil {
+		return 0, st.err
+	}
+	n := min(int64(wanted), int64(s.peer.frame), st.window, s.window)
+	st.window, s.window = st.window-n, s.window-n
+	return int(n), nil
+}
+
+func (st *Stream) finish() error {
+	s := st.session
+	s.mu.Lock()
+	st.done = true
+	failed := st.err != nil
+	st.changed.Broadcast()
+	s.mu.Unlock()
+	if failed {
+		return nil
+	}
+	return s.write(func() error { return s.writer.WriteData(st.id, true, nil) })
+}
+
+// download copies from the tunnel to the socket. What arrived before a reset is
+// delivered first.
+func (st *Stream) download(conn *net.TCPConn) (received int64, err error) {
+	for {
+		b, err := st.dequeue()
+		if errors.Is(err, errPeerDone) {
+			// This fails only if the socket is gone, which upload reports.
+			_ = conn.CloseWrite()
+			return received, nil
+		} else if err != nil {
+			return received, err
+		}
+		n, err := conn.Write(b.data[:b.n])
+		b.release()
+		if received += int64(n); err != nil {
+			return received, err
+		}
+		st.returnWindow()
+	}
+}
+
+var errPeerDone = errors.New("the peer has sent its last byte")
+
+func (st *Stream) dequeue() (buffer, error) {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	for len(st.queue) == 0 {
+		if st.peerDone {
+			return buffer{}, errPeerDone
+		} else if st.err != nil {
+			return buffer{}, st.err
+		}
+		st.changed.Wait()
+	}
+	b := st.queue[0]
+	st.queue, st.queued = append(st.queue[:0], st.queue[1:]...), st.queued-b.n
+	return b, nil
+}
+
+// returnWindow lets the peer send more, once that is worth a frame.
+func (st *Stream) returnWindow() {
+	s := st.session
+	s.mu.Lock()
+	credit := st.unreturned - st.queued
+	due := credit >= streamWindow/4 && !st.peerDone && st.err == nil
+	if due {
+		st.unreturned -= credit
+	}
+	s.mu.Unlock()
+	if due {
+		_ = s.write(func() error { return s.writer.WriteWindowUpdate(st.id, uint32(credit)) }) // the session has the error
+	}
+}

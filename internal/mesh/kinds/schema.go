@@ -1,0 +1,86 @@
+package kinds
+
+import (
+	"strconv"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+)
+
+type props = apiextensionsv1.JSONSchemaProps
+
+// messageSchema describes a message as JSON spells it.
+func messageSchema(message protoreflect.MessageDescriptor) props {
+	schema := props{Type: "object", Properties: map[string]props{}}
+	for i := range message.Fields().Len() {
+		field := message.Fields().Get(i)
+		schema.Properties[field.JSONName()] = fieldSchema(field)
+	}
+	constrain(&schema, message.Name())
+	return schema
+}
+
+func fieldSchema(field protoreflect.FieldDescriptor) props {
+	switch {
+	case field.IsMap():
+		return props{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Allows: true, Schema: new(valueSchema(field.MapValue()))}}
+	case field.IsList():
+		return props{Type: "array", Items: &apiextensionsv1.JSONSchemaPropsOrArray{Schema: new(valueSchema(field))}}
+	}
+	return valueSchema(field)
+}
+
+func valueSchema(field protoreflect.FieldDescriptor) props {
+	switch field.Kind() {
+	case protoreflect.MessageKind:
+		return messageSchema(field.Message())
+	case protoreflect.EnumKind:
+		schema := props{Type: "string"}
+		for i := range field.Enum().Values().Len() {
+			schema.Enum = append(schema.Enum, apiextensionsv1.JSON{Raw: []byte(strconv.Quote(string(field.Enum().Values().Get(i).Name())))})
+		}
+		return schema
+	case protoreflect.StringKind, protoreflect.BytesKind:
+		return props{Type: "string"}
+	case protoreflect.BoolKind:
+		return props{Type: "boolean"}
+	case protoreflect.FloatKind, protoreflect.DoubleKind:
+		return props{Type: "number"}
+	}
+	return props{Type: "integer"}
+}
+
+// constrain adds the rules that descriptors cannot express. None uses CEL,
+// whose start would be paid by the first pod to join the mesh.
+func constrain(schema *props, message protoreflect.Name) {
+	switch message {
+	case "Rule":
+		for _, name := range []string{"from", "to"} {
+			list := schema.Properties[name]
+			list.MinItems = new(int64(1))
+			schema.Properties[name] = list
+		}
+	case "From":
+		schema.Required = []string{"source"}
+	case "To":
+		schema.Required = []string{"operation"}
+	case "Source":
+		schema.MinProperties = new(int64(1))
+		matchItems(schema, `^[0-9a-fA-F:.]+(/[0-9]{1,3})?$`, "ipBlocks", "notIpBlocks", "remoteIpBlocks", "notRemoteIpBlocks")
+	case "Operation":
+		schema.MinProperties = new(int64(1))
+		matchItems(schema, `^[0-9]{1,5}$`, "ports", "notPorts")
+	case "Condition":
+		schema.Required = []string{"key"}
+	case "PolicyTargetReference":
+		schema.Required = []string{"kind", "name"}
+	case "PeerAuthentication":
+		schema.AnyOf = []props{{Required: []string{"selector"}}, {Not: &props{Required: []string{"portLevelMtls"}}}}
+	}
+}
+
+func matchItems(schema *props, pattern string, lists ...string) {
+	for _, name := range lists {
+		schema.Properties[name].Items.Schema.Pattern = pattern
+	}
+}

@@ -1,0 +1,123 @@
+package l4
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"cluster.local/proa/internal/mesh/authz"
+	"cluster.local/proa/internal/mesh/spiffe"
+)
+
+// A flow is one connection of an application, and its line in the access log.
+type flow struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	judged *authz.Connection // guarded by the pod's lock; nil if outbound
+
+	direction           string
+	source, destination party
+	service             string
+	tunnelled           bool
+	dryRun              string
+	toServer, toClient  int64
+}
+
+type party struct {
+	address             netip.AddrPort
+	namespace, workload string
+	identity            spiffe.ID
+}
+
+// carry runs a flow and logs it.
+func (p *pod) carry(f *flow, run func() error) error {
+	began := time.Now()
+	f.ctx, f.cancel = context.WithCancelCause(p.ctx)
+	p.mu.Lock()
+	p.flows[f] = true
+	p.mu.Unlock()
+
+	err := run()
+	if err != nil {
+		err = cmp.Or(context.Cause(f.ctx), err)
+	}
+
+	p.mu.Lock()
+	delete(p.flows, f)
+	p.mu.Unlock()
+	f.cancel(nil)
+	f.log(p.proxy.log, time.Since(began), err)
+	return err
+}
+
+// log uses the keys of ztunnel's access log.
+func (f *flow) log(log *slog.Logger, took time.Duration, err error) {
+	attrs := make([]slog.Attr, 0, 16)
+	add := func(key, value string) {
+		if value != "" {
+			attrs = append(attrs, slog.String(key, value))
+		}
+	}
+	add("src.addr", f.source.address.String())
+	add("src.workload", f.source.workload)
+	add("src.namespace", f.source.namespace)
+	add("src.identity", f.source.identity.String())
+	add("dst.addr", f.destination.address.String())
+	add("dst.service", f.service)
+	add("dst.workload", f.destination.workload)
+	add("dst.namespace", f.destination.namespace)
+	add("dst.identity", f.destination.identity.String())
+	add("direction", f.direction)
+	add("dry_run", f.dryRun)
+	sent, received := f.toServer, f.toClient
+	if f.direction == inbound {
+		sent, received = received, sent
+	}
+	attrs = append(attrs, slog.Bool("mtls", f.tunnelled), slog.Int64("bytes_sent", sent), slog.Int64("bytes_recv", received), slog.Duration("duration", took))
+	level, message := slog.LevelInfo, "connection complete"
+	if err != nil {
+		level, message = slog.LevelWarn, "connection failed"
+		add("error", err.Error())
+	}
+	log.LogAttrs(f.ctx, level, message, attrs...)
+}
+
+// resetOn makes closing a socket a reset if there was an error, so that the
+// application cannot take a broken connection for a finished one.
+func resetOn(err error, conn *net.TCPConn) {
+	if err != nil {
+		_ = conn.SetLinger(0) // fails only on a socket that is closed already
+	}
+}
+
+// splice joins two sockets in the kernel until both directions have ended.
+func (f *flow) splice(client, server *net.TCPConn) error {
+	defer context.AfterFunc(f.ctx, func() { interrupt(client, server) })()
+	done := make(chan error, 1)
+	go func() { done <- pour(server, client, &f.toServer) }()
+	err := pour(client, server, &f.toClient)
+	return cmp.Or(err, <-done)
+}
+
+// resetGrace is how long one direction may go on after the other has broken,
+// to deliver what a peer said before it reset the connection.
+const resetGrace = 50 * time.Millisecond
+
+func pour(to, from *net.TCPConn, count *int64) (err error) {
+	if *count, err = io.Copy(to, from); err != nil {
+		_ = to.SetReadDeadline(time.Now().Add(resetGrace))
+		return err
+	}
+	_ = to.CloseWrite() // fails only if the socket is gone, which the other direction reports
+	return nil
+}
+
+func interrupt(conns ...*net.TCPConn) {
+	for _, conn := range conns {
+		_ = conn.SetDeadline(time.Unix(1, 0))
+	}
+}

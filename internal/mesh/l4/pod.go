@@ -1,0 +1,174 @@
+package l4
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"cluster.local/proa/internal/mesh/authz"
+	"cluster.local/proa/internal/mesh/ca"
+	"cluster.local/proa/internal/mesh/capture"
+	"cluster.local/proa/internal/mesh/hbone"
+	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/wire/securitypb"
+	"cluster.local/proa/internal/mesh/wire/workloadpb"
+	"cluster.local/proa/internal/mesh/zds"
+)
+
+const (
+	// drainTimeout is how long the last bytes of a pod that has gone may take.
+	drainTimeout = 250 * time.Millisecond
+	// acceptPause follows a failure to accept, such as a lack of descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+var errRemoved = errors.New("the pod has left the mesh")
+
+// A pod is the proxy's presence in one network namespace.
+type pod struct {
+	zds.Workload
+	proxy      *proxy
+	ns         *namespace
+	credential *ca.Credential
+	tunnels    *hbone.Pool
+	listeners  map[*net.TCPListener]func(*net.TCPConn)
+
+	ctx     context.Context // ends the pod's connections
+	cancel  context.CancelCauseFunc
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// described outlasts the pod's API object, which a forced deletion removes
+	// while the pod still runs.
+	described *workloadpb.Workload
+	policies  []*securitypb.Authorization
+	flows     map[*flow]bool
+}
+
+func newPod(proxy *proxy, workload zds.Workload, ns *namespace) *pod {
+	p := &pod{Workload: workload, proxy: proxy, ns: ns, listeners: map[*net.TCPListener]func(*net.TCPConn){}, flows: map[*flow]bool{}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	p.tunnels = hbone.NewPool(p.dialTunnel)
+	return p
+}
+
+func (p *pod) listen() error {
+	for address, handle := range map[netip.AddrPort]func(*net.TCPConn){
+		netip.AddrPortFrom(loopback, capture.OutboundPort):      p.outbound,
+		netip.AddrPortFrom(p.ns.address, capture.PlaintextPort): p.inboundPlaintext,
+		netip.AddrPortFrom(p.ns.address, capture.HBONEPort):     p.inboundTunnel,
+	} {
+		listener, err := p.ns.listen(p.ctx, address)
+		if err != nil {
+			return fmt.Errorf("%w; a pod in the mesh must leave ports 15001, 15006 and 15008 free", err)
+		}
+		p.listeners[listener] = handle
+	}
+	return nil
+}
+
+func (p *pod) serve() {
+	for listener, handle := range p.listeners {
+		p.running.Go(func() {
+			select {
+			case <-p.proxy.complete:
+				p.accept(listener, handle)
+			case <-p.ctx.Done():
+			}
+		})
+	}
+}
+
+func (p *pod) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			p.proxy.log.Warn("connection not accepted", "pod", p.Namespace+"/"+p.Name, "err", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		p.running.Go(func() {
+			defer conn.Close()
+			handle(conn)
+		})
+	}
+}
+
+// drain gives the connections that are open a moment to finish.
+func (p *pod) drain() {
+	p.mu.Lock()
+	open := slices.Collect(maps.Keys(p.flows))
+	p.mu.Unlock()
+	deadline := time.After(drainTimeout)
+	for _, f := range open {
+		select {
+		case <-f.ctx.Done():
+		case <-deadline:
+			return
+		}
+	}
+}
+
+// close returns when the pod's sockets are closed.
+func (p *pod) close() {
+	for listener := range p.listeners {
+		listener.Close()
+	}
+	p.cancel(errRemoved)
+	p.running.Wait()
+	p.ns.close()
+}
+
+// updatePolicies needs the proxy's lock.
+func (p *pod) updatePolicies(d *directory) (changed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if described := d.addresses[wire.WorkloadName(p.Namespace, p.Name)].GetWorkload(); described != nil {
+		p.described = described
+	}
+	if p.described == nil {
+		return false
+	}
+	before := p.policies
+	p.policies = d.policiesOf(p.described)
+	return !slices.Equal(before, p.policies)
+}
+
+// authorize judges an inbound flow, and keeps it subject to later changes.
+func (p *pod) authorize(f *flow, c authz.Connection) error {
+	p.mu.Lock()
+	policies := p.policies
+	f.judged = &c
+	p.mu.Unlock()
+	if err := authz.Check(policies, c); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(policies, (*securitypb.Authorization).GetDryRun) {
+		f.dryRun = "allowed"
+		if err := authz.Rehearse(policies, c); err != nil {
+			f.dryRun = err.Error()
+		}
+	}
+	return nil
+}
+
+// closeDenied ends the inbound connections that would now be refused.
+func (p *pod) closeDenied() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for f := range p.flows {
+		if f.judged != nil {
+			if err := authz.Check(p.policies, *f.judged); err != nil {
+				f.cancel(err)
+			}
+		}
+	}
+}

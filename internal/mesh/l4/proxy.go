@@ -1,0 +1,182 @@
+// Package l4 is the node proxy. It listens inside the network namespace of each
+// pod in the mesh, and carries that pod's TCP under that pod's identity.
+//
+//	application -> :15001 -> route -> HBONE, or plaintext to a peer outside the mesh
+//	HBONE peer  -> :15008 -> policy -> application
+//	other peer  -> :15006 -> policy -> application
+//
+// Policy is judged at the destination, when a connection is made and again
+// whenever the configuration changes. No connection is handled until the node
+// has named all its pods, since until then a peer in the mesh could be taken for
+// one outside. With the node or the control plane away, the proxy goes on with
+// what it knows.
+package l4
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	istioca "istio.io/api/security/v1alpha1"
+
+	"cluster.local/proa/internal/mesh/ca"
+	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/xds"
+	"cluster.local/proa/internal/mesh/zds"
+)
+
+// Config describes a node's proxy.
+type Config struct {
+	NodeName string
+	RunDir   string // holds the sockets of the node and of the control plane
+}
+
+type proxy struct {
+	node     string
+	control  *xds.Client
+	keyring  *ca.Keyring
+	complete chan struct{} // closed once the node has named all its pods
+	opened   sync.Once
+	log      *slog.Logger
+
+	mu        sync.RWMutex
+	directory *directory
+	pods      map[string]*pod // by UID
+	local     map[netip.Addr]*pod
+}
+
+// Run serves the pods that the node hands over, until ctx ends. The access log
+// goes to log.
+func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
+	conn, err := xds.Dial(filepath.Join(cfg.RunDir, xds.Socket))
+	if err != nil {
+		return fmt.Errorf("reach the control plane: %w", err)
+	}
+	defer conn.Close()
+	p := &proxy{
+		node:      cfg.NodeName,
+		keyring:   ca.NewKeyring(istioca.NewIstioCertificateServiceClient(conn), log),
+		complete:  make(chan struct{}),
+		log:       log,
+		directory: newDirectory(),
+		pods:      map[string]*pod{},
+		local:     map[netip.Addr]*pod{},
+	}
+	p.control = xds.NewClient(conn, []string{wire.AuthorizationType, wire.AddressType}, p.configure, log)
+	var group errgroup.Group
+	group.Go(func() error { return p.control.Run(ctx) })
+	zds.Follow(ctx, filepath.Join(cfg.RunDir, zds.Socket), p, log)
+	for _, pod := range p.allPods() {
+		p.remove(pod)
+	}
+	return group.Wait()
+}
+
+// configure takes in a change from the control plane.
+func (p *proxy) configure(change xds.Change) {
+	var rejudge []*pod
+	p.mu.Lock()
+	p.directory.apply(change)
+	for _, pod := range p.pods {
+		if pod.updatePolicies(p.directory) {
+			rejudge = append(rejudge, pod)
+		}
+	}
+	p.mu.Unlock()
+	for _, pod := range rejudge {
+		pod.closeDenied()
+	}
+}
+
+// Add implements zds.Proxy.
+func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) (err error) {
+	ns, err := openNamespace(file)
+	if err != nil {
+		file.Close()
+		return err
+	}
+	if existing := p.pod(workload.UID); existing != nil {
+		if existing.ns.sameAs(ns) {
+			ns.close()
+			return nil
+		}
+		p.remove(existing)
+	}
+	pod := newPod(p, workload, ns)
+	defer func() {
+		if err != nil {
+			p.remove(pod)
+		}
+	}()
+	if err := p.control.Await(ctx, workload.Namespace+"/"+workload.Name+"/"+workload.UID); err != nil {
+		return err
+	}
+	if pod.credential, err = p.keyring.Acquire(ctx, spiffe.New(workload.Namespace, workload.ServiceAccount)); err != nil {
+		return err
+	}
+	if err := pod.listen(); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if pod.updatePolicies(p.directory); pod.described == nil {
+		return errors.New("the control plane does not know the pod")
+	}
+	p.pods[pod.UID], p.local[ns.address] = pod, pod
+	pod.serve()
+	p.log.Info("pod added", "pod", pod.Namespace+"/"+pod.Name, "address", ns.address, "identity", pod.credential.ID.String())
+	return nil
+}
+
+// Delete implements zds.Proxy.
+func (p *proxy) Delete(uid string) {
+	if pod := p.pod(uid); pod != nil {
+		pod.drain()
+		p.remove(pod)
+		p.log.Info("pod removed", "pod", pod.Namespace+"/"+pod.Name)
+	}
+}
+
+// Retain implements zds.Proxy.
+func (p *proxy) Retain(uids map[string]bool) {
+	for _, pod := range p.allPods() {
+		if !uids[pod.UID] {
+			p.Delete(pod.UID)
+		}
+	}
+	p.opened.Do(func() { close(p.complete) })
+}
+
+func (p *proxy) remove(pod *pod) {
+	p.mu.Lock()
+	delete(p.pods, pod.UID)
+	if p.local[pod.ns.address] == pod {
+		delete(p.local, pod.ns.address)
+	}
+	p.mu.Unlock()
+	pod.close()
+	if pod.credential != nil {
+		p.keyring.Release(pod.credential)
+	}
+}
+
+func (p *proxy) pod(uid string) *pod {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.pods[uid]
+}
+
+func (p *proxy) allPods() []*pod {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return slices.Collect(maps.Values(p.pods))
+}

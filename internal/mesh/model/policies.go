@@ -1,0 +1,97 @@
+package model
+
+import (
+	"encoding/json"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"cluster.local/proa/internal/mesh/wire/securitypb"
+)
+
+// Policies is the mesh's whole security configuration.
+type Policies struct {
+	// Resources holds what proxies are sent, by NAMESPACE/NAME.
+	Resources map[string]*securitypb.Authorization
+
+	domain   string
+	attached map[string][]attachment // by the namespace they reach; "" is all
+	peers    peerModes
+}
+
+// An attachment ties a selector-scoped policy to pods.
+type attachment struct {
+	policy   string
+	selector labels.Set
+	service  string // if set, only the backends of this Service in the namespace
+}
+
+// NewPolicies compiles all AuthorizationPolicies and PeerAuthentications.
+func NewPolicies(authorizations, authentications []*unstructured.Unstructured, domain string) *Policies {
+	p := &Policies{Resources: map[string]*securitypb.Authorization{}, domain: domain, attached: map[string][]attachment{}}
+	for _, object := range authorizations {
+		compiled := compileAuthorization(object)
+		if compiled.policy == nil {
+			continue
+		}
+		key := p.add(compiled.policy)
+		for namespace, attachments := range compiled.reach {
+			for _, a := range attachments {
+				a.policy = key
+				p.attached[namespace] = append(p.attached[namespace], a)
+			}
+		}
+	}
+	p.peers = newPeerModes(authentications, p.add)
+	return p
+}
+
+func (p *Policies) add(policy *securitypb.Authorization) (key string) {
+	key = policy.Namespace + "/" + policy.Name
+	p.Resources[key] = policy
+	return key
+}
+
+// selecting returns the keys of the selector-scoped policies of a pod.
+func (p *Policies) selecting(pod *corev1.Pod, services Membership) []string {
+	var keys []string
+	for _, a := range slices.Concat(p.attached[""], p.attached[pod.Namespace]) {
+		if selects(a.selector, pod) && (a.service == "" || services[ServiceKey(pod.Namespace, a.service, p.domain)] != nil) {
+			keys = append(keys, a.policy)
+		}
+	}
+	if key := p.peers.policyFor(pod); key != "" {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func selects(selector labels.Set, pod *corev1.Pod) bool {
+	return labels.ValidatedSetSelector(selector).Matches(labels.Set(pod.Labels))
+}
+
+// decodeSpec fails on a field that it does not know, since ignoring one could
+// admit more than its author meant.
+func decodeSpec(object *unstructured.Unstructured, into proto.Message) error {
+	spec, ok := object.Object["spec"]
+	if !ok || spec == nil {
+		return nil
+	}
+	data, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	return protojson.Unmarshal(data, into)
+}
+
+// rawSelector reads the selector of a spec that decodeSpec refused. If that is
+// unreadable too, it selects every pod.
+func rawSelector(object *unstructured.Unstructured) labels.Set {
+	selector, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector", "matchLabels")
+	return selector
+}

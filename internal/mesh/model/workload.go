@@ -1,0 +1,124 @@
+// Package model turns Kubernetes and Istio objects into what proxies are told.
+//
+// Everything here is a pure function of its inputs. A security rule that cannot
+// be enforced is replaced by one that admits no more than it would have, and
+// comes with a warning.
+package model
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/wire/workloadpb"
+	"cluster.local/proa/internal/network/endpoint"
+)
+
+// Istio's marks on namespaces and pods.
+const (
+	ModeLabel             = "istio.io/dataplane-mode"
+	RedirectionAnnotation = "ambient.istio.io/redirection"
+	RedirectionEnabled    = "enabled"
+)
+
+// RootNamespace holds the policies that apply to the whole mesh.
+const RootNamespace = "istio-system"
+
+// PodChoice reports whether a pod asks to be in the mesh. If it does not say,
+// its namespace decides.
+func PodChoice(pod *corev1.Pod) (ambient, said bool) {
+	mode := pod.Labels[ModeLabel]
+	if pod.Spec.HostNetwork || mode == "none" {
+		return false, true
+	}
+	return mode == "ambient", mode == "ambient"
+}
+
+// NamespaceChoice reports whether a namespace's pods are in the mesh by default.
+func NamespaceChoice(namespace *corev1.Namespace) bool {
+	return namespace.Labels[ModeLabel] == "ambient"
+}
+
+// IsWorkload reports whether a pod has, or is yet to have, an address of its own.
+func IsWorkload(pod *corev1.Pod) bool {
+	return !pod.Spec.HostNetwork && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+}
+
+// A Membership lists the Services that an address backs, by ServiceKey.
+type Membership map[string]*workloadpb.PortList
+
+// Workload describes a pod.
+func Workload(pod *corev1.Pod, services Membership, policies *Policies) *workloadpb.Workload {
+	id := spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName)
+	workload := &workloadpb.Workload{
+		Uid:                   wire.WorkloadName(pod.Namespace, pod.Name),
+		Name:                  pod.Name,
+		Namespace:             pod.Namespace,
+		TrustDomain:           id.TrustDomain,
+		ServiceAccount:        id.ServiceAccount,
+		Node:                  pod.Spec.NodeName,
+		Services:              services,
+		AuthorizationPolicies: policies.selecting(pod, services),
+	}
+	if address, err := netip.ParseAddr(pod.Status.PodIP); err == nil {
+		workload.Addresses = [][]byte{address.AsSlice()}
+	}
+	if pod.Annotations[RedirectionAnnotation] == RedirectionEnabled {
+		workload.TunnelProtocol = workloadpb.TunnelProtocol_HBONE
+	}
+	return workload
+}
+
+// BareEndpoint describes a backend that is not a workload's own address, such
+// as the API server.
+func BareEndpoint(address netip.Addr, services Membership) *workloadpb.Workload {
+	return &workloadpb.Workload{Uid: "Kubernetes//Endpoint/" + address.String(), Addresses: [][]byte{address.AsSlice()}, Services: services}
+}
+
+func hostname(namespace, service, domain string) string {
+	return service + "." + namespace + ".svc." + domain
+}
+
+// ServiceKey names a Service's resource.
+func ServiceKey(namespace, service, domain string) string {
+	return namespace + "/" + hostname(namespace, service, domain)
+}
+
+// tcpPorts returns the ports that the mesh carries.
+func tcpPorts(service *corev1.Service) []corev1.ServicePort {
+	return slices.DeleteFunc(slices.Clone(service.Spec.Ports), func(port corev1.ServicePort) bool {
+		return endpoint.Protocol(port) != corev1.ProtocolTCP
+	})
+}
+
+// Service describes a Service.
+func Service(service *corev1.Service, domain string) *workloadpb.Service {
+	described := &workloadpb.Service{Name: service.Name, Namespace: service.Namespace, Hostname: hostname(service.Namespace, service.Name, domain)}
+	if address, ok := endpoint.ClusterIP(service); ok {
+		described.Addresses = []*workloadpb.NetworkAddress{{Address: address.AsSlice()}}
+	}
+	for _, port := range tcpPorts(service) {
+		described.Ports = append(described.Ports, &workloadpb.Port{ServicePort: uint32(port.Port), TargetPort: uint32(port.TargetPort.IntVal)})
+	}
+	return described
+}
+
+// Backends returns the ports that each address serves for a Service.
+func Backends(service *corev1.Service, from []*discoveryv1.EndpointSlice) map[netip.Addr]*workloadpb.PortList {
+	backends := map[netip.Addr]*workloadpb.PortList{}
+	for _, port := range tcpPorts(service) {
+		for _, backend := range endpoint.Backends(from, port) {
+			list := backends[backend.Addr()]
+			if list == nil {
+				list = &workloadpb.PortList{}
+				backends[backend.Addr()] = list
+			}
+			list.Ports = append(list.Ports, &workloadpb.Port{ServicePort: uint32(port.Port), TargetPort: uint32(backend.Port())})
+		}
+	}
+	return backends
+}

@@ -1,0 +1,18 @@
+// Package wire names the messages that the mesh's processes exchange.
+//
+// The .proto files below it declare the fields that proa uses, under the
+// numbers that Istio and Envoy give them, so the bytes are theirs. To
+// regenerate, install protoc with its standard imports (Debian:
+// protobuf-compiler, libprotobuf-dev) and protoc-gen-go, and run go generate.
+package wire
+
+//go:generate protoc --proto_path=../.. --go_out=../.. --go_opt=paths=source_relative mesh/wire/workloadpb/workload.proto mesh/wire/securitypb/authorization.proto mesh/wire/zdspb/zds.proto mesh/wire/xdspb/discovery.proto
+
+// The xDS resource types.
+const (
+	AddressType       = "type.googleapis.com/istio.workload.Address"
+	AuthorizationType = "type.googleapis.com/istio.security.Authorization"
+)
+
+// WorkloadName returns the name of a pod's Address resource.
+func WorkloadName(namespace, pod string) string { return "Kubernetes//Pod/" + namespace + "/" + pod }

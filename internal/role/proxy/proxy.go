@@ -1,0 +1,66 @@
+// Package proxy is the role that runs a node's mesh proxy.
+//
+// Importing it makes `proa proxy` take the process over during initialisation,
+// before the packages that only other roles need have cost time and memory.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/mesh/l4"
+)
+
+const role = "proxy"
+
+func init() {
+	if len(os.Args) < 2 || os.Args[1] != role {
+		return
+	}
+	// This goroutine is tied to the main thread, which must stay out of pods.
+	done := make(chan error)
+	go func() { done <- run(os.Args[2:]) }()
+	if err := <-done; err != nil {
+		fmt.Fprintln(os.Stderr, "proa proxy:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func run(args []string) error {
+	var cfg l4.Config
+	flags := flag.NewFlagSet("proa proxy", flag.ExitOnError)
+	flags.StringVar(&cfg.NodeName, "node", "", "the node's `name`")
+	flags.StringVar(&cfg.RunDir, "run-dir", "", "the `folder` with the node's sockets")
+	logDir := flags.String("log-dir", "", "the `folder` for proxy.log")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if cfg.NodeName == "" || cfg.RunDir == "" || *logDir == "" {
+		return errors.New("--node, --run-dir and --log-dir are required; a node starts its proxy by itself")
+	}
+	lock, err := daemon.Claim(cfg.RunDir, role)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	output, err := openLog(filepath.Join(*logDir, "proxy.log"), maxLogSize)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	log := slog.New(slog.NewTextHandler(output, nil))
+	if err = l4.Run(ctx, cfg, log); err != nil {
+		log.Error("proxy stopped", "err", err)
+	}
+	return err
+}
