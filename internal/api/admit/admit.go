@@ -1,0 +1,77 @@
+// Package admit is the chain of admission steps that every write passes.
+//
+// The steps read the store and not a cache, so an object that was acknowledged
+// a moment ago is always seen.
+package admit
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
+
+	"cluster.local/proa/internal/api/kinds"
+	"cluster.local/proa/internal/api/rbac"
+)
+
+// Chain returns the steps in their order. warn may be nil.
+func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.Object) []string) admission.Interface {
+	return admission.NewChainHandler(
+		mutator(namespaces{registry}.admit),
+		mutator(serviceAccounts{registry}.admit),
+		mutator(backdateEstablished),
+		validator(func(ctx context.Context, a admission.Attributes) error {
+			if err := policy.CheckGrant(ctx, a.GetUserInfo(), a.GetObject(), a.GetOldObject()); err != nil {
+				return admission.NewForbidden(a, err)
+			}
+			return nil
+		}),
+		validator(func(ctx context.Context, a admission.Attributes) error {
+			if written := a.GetOperation() == admission.Create || a.GetOperation() == admission.Update; written && a.GetSubresource() == "" && warn != nil {
+				for _, text := range warn(a.GetObject()) {
+					warning.AddWarning(ctx, "", text)
+				}
+			}
+			return nil
+		}))
+}
+
+// A mutator runs before validation, and may change the object.
+type mutator func(context.Context, admission.Attributes) error
+
+func (mutator) Handles(admission.Operation) bool { return true }
+
+func (m mutator) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	return m(ctx, a)
+}
+
+// A validator sees the object as it will be stored.
+type validator func(context.Context, admission.Attributes) error
+
+func (validator) Handles(admission.Operation) bool { return true }
+
+func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	return v(ctx, a)
+}
+
+// EstablishedHold is how long apiextensions-apiserver holds back creates in a
+// new CRD, for other servers to learn of it.
+const EstablishedHold = 2 * time.Second
+
+// backdateEstablished waives that hold, which is reckoned from the time in the
+// Established condition. There is no other server to wait for.
+func backdateEstablished(_ context.Context, a admission.Attributes) error {
+	crd, _ := a.GetObject().(*apiextensions.CustomResourceDefinition)
+	old, _ := a.GetOldObject().(*apiextensions.CustomResourceDefinition)
+	if crd == nil || old == nil || apiextensions.IsCRDConditionTrue(old, apiextensions.Established) {
+		return nil
+	}
+	if condition := apiextensions.FindCRDCondition(crd, apiextensions.Established); condition != nil {
+		condition.LastTransitionTime = metav1.NewTime(time.Now().Add(-EstablishedHold))
+	}
+	return nil
+}

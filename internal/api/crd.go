@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	extensions "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/server/healthz"
+	"k8s.io/client-go/tools/cache"
+)
+
+// crdCodec is the form in which the definitions themselves are stored.
+func crdCodec() runtime.Codec {
+	format := protobuf.NewSerializer(extensions.Scheme, extensions.Scheme)
+	return extensions.Codecs.CodecForVersions(format, format, apiextensionsv1.SchemeGroupVersion, runtime.InternalGroupVersioner)
+}
+
+// currentCRDs returns a function that lists the definitions by name.
+func currentCRDs(routes *extensions.CustomResourceDefinitions) func() []*apiextensionsv1.CustomResourceDefinition {
+	lister := routes.Informers.Apiextensions().V1().CustomResourceDefinitions().Lister()
+	return func() []*apiextensionsv1.CustomResourceDefinition {
+		crds, _ := lister.List(labels.Everything()) // A lister reads memory and cannot fail.
+		slices.SortFunc(crds, func(a, b *apiextensionsv1.CustomResourceDefinition) int { return strings.Compare(a.Name, b.Name) })
+		return crds
+	}
+}
+
+// startCustomResources returns when the stored CRDs are served and discoverable.
+func startCustomResources(ctx context.Context, routes *extensions.CustomResourceDefinitions) error {
+	// The controllers poll every 100 ms for their informer, unless it has synced
+	// before they start.
+	routes.Informers.Start(ctx.Done())
+	if !cache.WaitFor(ctx, "", routes.Informers.Apiextensions().V1().CustomResourceDefinitions().Informer().HasSyncedChecker()) {
+		return ctx.Err()
+	}
+	routes.GenericAPIServer.RunPostStartHooks(ctx)
+	// A hook's end shows only in its health check.
+	return wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(routes.GenericAPIServer.HealthzChecks(), func(check healthz.HealthChecker) bool {
+			return strings.HasPrefix(check.Name(), "poststarthook/") && check.Check(nil) != nil
+		}), nil
+	})
+}

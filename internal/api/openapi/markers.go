@@ -1,0 +1,95 @@
+package openapi
+
+import (
+	"reflect"
+	"slices"
+
+	"k8s.io/kube-openapi/pkg/validation/spec"
+)
+
+const (
+	listType    = "x-kubernetes-list-type"
+	listMapKeys = "x-kubernetes-list-map-keys"
+	mapType     = "x-kubernetes-map-type"
+)
+
+// A list merges the way its patch tags say, and is otherwise atomic. These
+// tables hold the exceptions. A test compares the result with the schema that
+// client-go was generated from, and names any entry that is missing.
+var (
+	listKeys = map[string][]string{
+		"core.Container.ports":                   {"containerPort", "protocol"},
+		"core.EphemeralContainerCommon.ports":    {"containerPort", "protocol"},
+		"core.PodStatus.volumeHealth":            {"name"},
+		"core.PodVolumeHealth.healthConditions":  {"status", "reason"},
+		"core.ResourceRequirements.claims":       {"name"},
+		"core.ResourceStatus.resources":          {"resourceID"},
+		"core.ServiceSpec.ports":                 {"port", "protocol"},
+		"core.PodSpec.topologySpreadConstraints": {"topologyKey", "whenUnsatisfiable"},
+	}
+	setLists = []string{
+		"core.ContainerRestartRuleOnExitCodes.values", "core.NodeAllocatableResourceClaimStatus.containers",
+		"core.NodePodPreemptionPolicy.disableResizePreemption", "core.VolumeMount.bindMountOptions", "discovery.Endpoint.addresses",
+	}
+	atomicLists   = []string{"core.PodStatus.hostIPs"}
+	atomicMaps    = []string{"core.PodSpec.nodeSelector", "core.ServiceSpec.selector"}
+	atomicStructs = []string{
+		"core.ConfigMapKeySelector", "core.EndpointAddress", "core.EndpointPort", "core.EvictionResponder", "core.FileKeySelector",
+		"core.LocalObjectReference", "core.NodeSelector", "core.NodeSelectorTerm", "core.ObjectFieldSelector", "core.ObjectReference",
+		"core.ResourceFieldSelector", "core.SecretKeySelector", "core.TypedLocalObjectReference",
+		"discovery.EndpointPort", "rbac.RoleRef", "rbac.Subject",
+	}
+
+	// Apply needs the default of a list key, to match items that leave it out.
+	keyDefaults = map[string]string{
+		"core.ContainerPort.protocol": "TCP",
+		"core.ServicePort.protocol":   "TCP",
+	}
+
+	// A field is required unless it is omitted when empty, or listed here.
+	optionalFields = []string{}
+)
+
+// mark adds to a field's schema how patches and apply treat it.
+func mark(property *spec.Schema, field string, tag reflect.StructTag) {
+	strategy, mergeKey := tag.Get("patchStrategy"), tag.Get("patchMergeKey")
+	if strategy != "" {
+		property.AddExtension("x-kubernetes-patch-strategy", strategy)
+	}
+	if mergeKey != "" {
+		property.AddExtension("x-kubernetes-patch-merge-key", mergeKey)
+	}
+	if value, ok := keyDefaults[field]; ok {
+		property.Default = value
+	}
+	if slices.Contains(atomicMaps, field) {
+		property.AddExtension(mapType, "atomic")
+	}
+	if !property.Type.Contains("array") {
+		return
+	}
+	keys := listKeys[field]
+	if keys == nil && mergeKey != "" {
+		keys = []string{mergeKey}
+	}
+	switch {
+	case slices.Contains(atomicLists, field):
+		property.AddExtension(listType, "atomic")
+	case keys != nil:
+		property.AddExtension(listType, "map")
+		property.AddExtension(listMapKeys, asJSON(keys))
+	case strategy == "merge" || slices.Contains(setLists, field):
+		property.AddExtension(listType, "set")
+	default:
+		property.AddExtension(listType, "atomic")
+	}
+}
+
+// asJSON returns the list as a JSON decoder would, which is how extensions are read.
+func asJSON(words []string) []any {
+	list := make([]any, len(words))
+	for i, word := range words {
+		list[i] = word
+	}
+	return list
+}

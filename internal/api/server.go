@@ -1,0 +1,177 @@
+// Package api serves the Kubernetes API from an embedded etcd.
+//
+// Every request, from the network or from this process, passes the same
+// authentication, authorisation and admission. Nothing is served before the
+// bootstrap objects are stored and the authorizer has read them.
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/informers"
+
+	"cluster.local/proa/internal/api/kinds"
+	"cluster.local/proa/internal/api/rbac"
+	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/pki"
+)
+
+// Config describes an API server.
+type Config struct {
+	// DataDir holds the store and the key that signs service account tokens.
+	DataDir string
+	// Listener is where HTTPS is served. Run closes it.
+	Listener net.Listener
+	// Advertise is the endpoint of the `kubernetes` Service.
+	Advertise netip.AddrPort
+	// ServiceCIDR is the range of cluster IPs. The first is that Service's.
+	ServiceCIDR netip.Prefix
+	// CA is trusted for clients and nodes, and issues the server's certificates.
+	CA *pki.Authority
+	// CRDs are stored at boot if absent, already established.
+	CRDs []*apiextensionsv1.CustomResourceDefinition
+	// Warn, if set, is shown each object that is created or updated, other than
+	// through a subresource. What it returns goes to the client as warnings.
+	Warn func(runtime.Object) []string
+}
+
+// A Server is the API of one cluster. It can be run once.
+type Server struct {
+	config    Config
+	log       *slog.Logger
+	usage     store.Usage
+	informers informers.SharedInformerFactory
+
+	handler http.Handler  // set before wired closes
+	wired   chan struct{} // the server's own clients may go ahead
+	ready   chan struct{} // everyone may
+	stopped chan struct{}
+}
+
+// New returns a server that has started nothing.
+func New(config Config, log *slog.Logger) *Server {
+	s := &Server{config: config, log: log, wired: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{})}
+	s.informers = newInformers(s.ownConfig())
+	return s
+}
+
+// Ready is closed when requests are served.
+func (s *Server) Ready() <-chan struct{} { return s.ready }
+
+// Informers returns the process's shared informers. They read everything, never
+// resync, and leave out managedFields. Call Start after asking for more.
+func (s *Server) Informers() informers.SharedInformerFactory { return s.informers }
+
+// UsedResources returns every resource that held an object at boot or has had a
+// create since, and a channel that closes when there are more. A resource is
+// listed before its first object is written.
+func (s *Server) UsedResources() (used []schema.GroupResource, grown <-chan struct{}) {
+	return s.usage.Resources()
+}
+
+// Run serves until ctx ends.
+func (s *Server) Run(ctx context.Context) error {
+	defer close(s.stopped)
+	defer s.config.Listener.Close()
+	err := s.run(ctx)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (s *Server) run(ctx context.Context) error {
+	began := time.Now()
+	objects, err := store.Open(ctx, filepath.Join(s.config.DataDir, "etcd"), &s.usage, s.log)
+	if err != nil {
+		return err
+	}
+	defer objects.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return objects.Run(ctx) })
+	group.Go(func() error {
+		if err := s.start(ctx, objects); err != nil {
+			return err
+		}
+		return s.serve(ctx, began)
+	})
+	return group.Wait()
+}
+
+// start returns when the handler can take anyone's requests.
+func (s *Server) start(ctx context.Context, objects *store.Store) error {
+	policy, err := rbac.New(s.informers)
+	if err != nil {
+		return err
+	}
+	registry, err := s.newRegistry(objects, policy)
+	if err != nil {
+		return err
+	}
+	if err := objects.Plant(ctx, s.seeds(registry)); err != nil {
+		return err
+	}
+	routes, err := s.newRoutes(objects, registry, policy)
+	if err != nil {
+		return fmt.Errorf("assemble the API: %w", err)
+	}
+	s.handler = routes.GenericAPIServer.Handler
+	close(s.wired)
+
+	s.informers.Start(ctx.Done())
+	if err := startCustomResources(ctx, routes); err != nil {
+		return err
+	}
+	if !policy.WaitForPolicy(ctx) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (s *Server) newRegistry(objects *store.Store, policy *rbac.Authorizer) (*kinds.Registry, error) {
+	key, err := pki.LoadOrCreateKey(filepath.Join(s.config.DataDir, "service-account.key"))
+	if err != nil {
+		return nil, fmt.Errorf("load the key for service account tokens: %w", err)
+	}
+	nodes, err := s.nodeTransport()
+	if err != nil {
+		return nil, err
+	}
+	return kinds.NewRegistry(kinds.Config{Store: objects, Authorizer: policy, TokenKey: key, ServiceCIDR: s.config.ServiceCIDR, Nodes: nodes})
+}
+
+func (s *Server) serve(ctx context.Context, began time.Time) error {
+	tlsConfig, err := s.servingTLS()
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler:           s.handler,
+		TLSConfig:         tlsConfig,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       withConnection,
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10},
+		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	s.log.Info("API serving", "address", s.config.Listener.Addr().String(), "took", time.Since(began))
+	close(s.ready)
+	if err := server.ServeTLS(s.config.Listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the API: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// historyBytes bounds the changes kept for watches that start in the past. It
+// only has to cover the gap between a list and its watch: older revisions are
+// served by etcd itself, which takes up to 100 ms to begin.
+const historyBytes = 2 << 20
+
+// A change is one write to one key.
+type change struct {
+	key           string
+	revision      int64
+	before, after []byte // nil where the object did not exist
+}
+
+func (c change) size() int { return len(c.key) + len(c.before) + len(c.after) }
+
+// A feed hands each change of the store to the watchers of its resource, in
+// the order of revisions.
+type feed struct {
+	client *clientv3.Client
+
+	mu       sync.Mutex
+	revision int64    // every change up to this one has been handed out
+	floor    int64    // every change after this one is in history
+	history  []change // oldest first
+	size     int
+	watchers map[string]map[*watcher]struct{} // by RESOURCE.GROUP
+}
+
+func newFeed(client *clientv3.Client, revision int64) *feed {
+	return &feed{client: client, revision: revision, floor: revision, watchers: map[string]map[*watcher]struct{}{}}
+}
+
+// follow opens the etcd watch. It must precede the first write, as etcd is slow
+// to catch up a watch that starts behind.
+func (f *feed) follow() clientv3.WatchChan {
+	return f.client.Watch(f.client.Ctx(), objectRoot+"/", clientv3.WithPrefix(), clientv3.WithPrevKV(), clientv3.WithRev(f.revision+1))
+}
+
+func (f *feed) run(ctx context.Context, responses clientv3.WatchChan, stopped <-chan struct{}) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-stopped:
+			return errors.New("etcd has stopped")
+		case response, open := <-responses:
+			if !open {
+				return errors.New("etcd ended the watch on the store")
+			}
+			if err := response.Err(); err != nil {
+				return fmt.Errorf("watch the store: %w", err)
+			}
+			f.publish(response.Events)
+		}
+	}
+}
+
+func (f *feed) publish(events []*clientv3.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, e := range events {
+		c := change{key: string(e.Kv.Key), revision: e.Kv.ModRevision, before: e.PrevKv.GetValue()}
+		if e.Type == clientv3.EventTypePut {
+			c.after = e.Kv.Value
+		}
+		f.remember(c)
+		// Each served version of a custom resource decodes in its own way.
+		decoded := map[*resource]*event{}
+		for w := range f.watchers[resourceOf(c.key)] {
+			if !w.covers(c) {
+				continue
+			}
+			if decoded[w.resource] == nil {
+				decoded[w.resource] = newEvent(w.resource, c)
+			}
+			w.enqueue(decoded[w.resource])
+		}
+	}
+}
+
+func (f *feed) remember(c change) {
+	f.revision = c.revision
+	f.history, f.size = append(f.history, c), f.size+c.size()
+	for f.size > historyBytes {
+		f.floor, f.size = f.history[0].revision, f.size-f.history[0].size()
+		f.history[0] = change{}
+		f.history = f.history[1:]
+	}
+}
+
+// present asks subscribe for no change that has been handed out already.
+const present = -1
+
+// subscribe queues for w every change after the given revision, and reports
+// false if the history does not reach back that far.
+func (f *feed) subscribe(w *watcher, after int64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if after != present {
+		if after < f.floor {
+			return false
+		}
+		for _, c := range f.history {
+			if c.revision > after && w.covers(c) {
+				w.enqueue(newEvent(w.resource, c))
+			}
+		}
+	}
+	name := w.resource.name.String()
+	if f.watchers[name] == nil {
+		f.watchers[name] = map[*watcher]struct{}{}
+	}
+	f.watchers[name][w] = struct{}{}
+	return true
+}
+
+func (f *feed) unsubscribe(w *watcher) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.watchers[w.resource.name.String()], w)
+}
+
+// bookmark queues for w the news that it has seen everything so far.
+func (f *feed) bookmark(w *watcher) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	w.enqueue(&event{revision: f.revision})
+}

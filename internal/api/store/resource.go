@@ -1,0 +1,83 @@
+package store
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/client-go/tools/cache"
+)
+
+// Options connects k8s.io/apiserver's registries to a Store.
+type Options struct {
+	Store *Store
+	Codec runtime.Codec
+	// Claims, if set, names what an object holds to the exclusion of all others.
+	Claims func(runtime.Object) []string
+}
+
+// GetRESTOptions implements generic.RESTOptionsGetter.
+func (o Options) GetRESTOptions(name schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
+	config := storagebackend.Config{Codec: o.Codec}
+	return generic.RESTOptions{
+		StorageConfig:           config.ForResource(name),
+		Decorator:               o.newResource,
+		ResourcePrefix:          "/" + name.String(),
+		EnableGarbageCollection: true,
+		DeleteCollectionWorkers: 8,
+	}, nil
+}
+
+func (o Options) newResource(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+	newObject, newList func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
+) (storage.Interface, factory.DestroyFunc, error) {
+	versioner := storage.APIObjectVersioner{}
+	direct, err := etcd3.New(o.Store.client, nil, config.Codec, newObject, newList, objectRoot, prefix, config.GroupResource,
+		identity.NewEncryptCheckTransformer(), etcd3.NewDefaultLeaseManagerConfig(), etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, newObject: newObject, newList: newList}
+	if o.Claims != nil {
+		return claimingResource{Interface: r, claims: o.Claims}, direct.Close, nil
+	}
+	return r, direct.Close, nil
+}
+
+// A resource is k8s.io/apiserver's etcd storage for one kind, with its watches
+// taken over by the feed.
+type resource struct {
+	storage.Interface
+	store              *Store
+	name               schema.GroupResource
+	codec              runtime.Codec
+	newObject, newList func() runtime.Object
+}
+
+func (r *resource) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	r.store.usage.mark(r.name)
+	return r.Interface.Create(ctx, key, obj, out, ttl)
+}
+
+func (r *resource) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, mayCreate bool,
+	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
+) error {
+	if mayCreate {
+		r.store.usage.mark(r.name)
+	}
+	return r.Interface.GuaranteedUpdate(ctx, key, out, mayCreate, preconditions, update, cached)
+}
+
+func (r *resource) decode(data []byte, revision int64) (runtime.Object, error) {
+	obj, err := runtime.Decode(r.codec, data)
+	if err != nil {
+		return nil, err
+	}
+	return obj, r.Versioner().UpdateObject(obj, uint64(revision))
+}

@@ -1,0 +1,117 @@
+// Package store keeps the API's objects in an embedded etcd.
+//
+// A write is synced to disk before it is acknowledged. Reads go to etcd, so
+// all are consistent and no kind has a cache. Watches share one etcd watch, the
+// feed. A claim, such as a cluster IP, is written in the same transaction as
+// the object that holds it, so no crash can give it out twice or strand it.
+package store
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// An object's key is /registry/RESOURCE.GROUP[/NAMESPACE]/NAME.
+const objectRoot = "/registry"
+
+// A Store is a running etcd member and the watches on it.
+type Store struct {
+	member *embed.Etcd
+	client *kubernetes.Client
+	usage  *Usage
+
+	feed    *feed
+	changes clientv3.WatchChan
+}
+
+// Open starts the store in dir, and reports to usage which resources hold objects.
+func Open(ctx context.Context, dir string, usage *Usage, log *slog.Logger) (*Store, error) {
+	member, err := startEtcd(ctx, dir, log)
+	if err != nil {
+		return nil, fmt.Errorf("start the store in %s: %w", dir, err)
+	}
+	client := &kubernetes.Client{Client: v3client.New(member.Server)}
+	client.Kubernetes = claimingClient{Interface: client, kv: client.KV}
+	s := &Store{member: member, client: client, usage: usage}
+
+	stored, err := client.KV.Get(ctx, objectRoot+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("read the store in %s: %w", dir, err)
+	}
+	for _, kv := range stored.Kvs {
+		usage.mark(schema.ParseGroupResource(resourceOf(string(kv.Key))))
+	}
+	s.feed = newFeed(client.Client, stored.Header.Revision)
+	s.changes = s.feed.follow()
+	return s, nil
+}
+
+// Run delivers changes to watchers until ctx ends or etcd fails.
+func (s *Store) Run(ctx context.Context) error {
+	return s.feed.run(ctx, s.changes, s.member.Server.StopNotify())
+}
+
+// Close stops etcd.
+func (s *Store) Close() {
+	_ = s.client.Client.Close() // An in-process client only reports its own cancellation.
+	s.member.Close()
+}
+
+// Check reports whether the store answers a consistent read.
+func (s *Store) Check(ctx context.Context) error {
+	_, err := s.client.KV.Get(ctx, objectRoot)
+	return err
+}
+
+func objectKey(resource schema.GroupResource, namespace, name string) string {
+	return path.Join(objectRoot, resource.String(), namespace, name)
+}
+
+// resourceOf returns the RESOURCE.GROUP element of an object's key.
+func resourceOf(key string) string {
+	resource, _, _ := strings.Cut(strings.TrimPrefix(key, objectRoot+"/"), "/")
+	return resource
+}
+
+// Usage is the set of resources that have held an object since the store was
+// opened. The zero value is empty.
+type Usage struct {
+	mu    sync.Mutex
+	used  []schema.GroupResource
+	grown chan struct{}
+}
+
+// Resources returns the set, and a channel that closes when it next grows.
+func (u *Usage) Resources() (used []schema.GroupResource, grown <-chan struct{}) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.grown == nil {
+		u.grown = make(chan struct{})
+	}
+	return slices.Clone(u.used), u.grown
+}
+
+func (u *Usage) mark(resource schema.GroupResource) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if slices.Contains(u.used, resource) {
+		return
+	}
+	u.used = append(u.used, resource)
+	if u.grown != nil {
+		close(u.grown)
+		u.grown = nil
+	}
+}
