@@ -1,54 +1,210 @@
 // Package runtime runs pods and containers, behind the CRI server interfaces.
+//
+// A sandbox is a cgroup and a few namespaces that bind mounts hold open. A
+// container is a spec, which the keeper has package launch build and run. No
+// container is this process's child, so the process may die at any moment: a
+// sandbox or container has a record in RunDir for as long as it has a process or a
+// network, and Run rebuilds its state from those records.
+//
+// Status and list calls are answered from memory. A security setting that cannot
+// be enforced is an error. The program must import the keeper and containerinit roles.
 package runtime
 
 import (
 	"context"
-	"errors"
-	"io"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
-	"time"
+	"path/filepath"
+	"sync"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/image"
+	"cluster.local/proa/internal/node/keeper"
+	"cluster.local/proa/internal/node/launch"
 )
 
+// version is that of the runtime's behaviour, as CRI reports it.
+const version = "0.1.0"
+
+// Config says where a Runtime keeps things. Folders are absolute paths.
 type Config struct {
-	StateDir, RunDir, LogDir, CgroupName string
-	Images                               *image.Store
-	Network                              Network
+	StateDir   string // on disk: what containers write
+	RunDir     string // on tmpfs: records, namespaces and FIFOs; empty after a reboot
+	LogDir     string // for the keeper's own log
+	CgroupName string // one path element, unique to the node on this machine
+	Images     *image.Store
+	Network    Network
 }
-type Attachment struct{ ID, PodUID, Namespace, Name, NetNS string }
+
+// Attachment is a sandbox that needs a network.
+type Attachment struct {
+	ID, PodUID, Namespace, Name string
+	NetNS                       string // path of its network namespace
+}
+
+// Network connects sandboxes. No container starts before Attach has returned.
+// Detach is called at least once for every Attach that was begun, even one that
+// failed or that a crash cut short.
 type Network interface {
 	Attach(ctx context.Context, pod Attachment) (netip.Addr, error)
 	Detach(ctx context.Context, id string) error
 }
-type TerminalSize struct{ Width, Height uint16 }
-type Streams struct {
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
-	TTY            bool
-	Resize         <-chan TerminalSize
-}
+
+// Runtime implements the CRI runtime and image services. Calls wait until Run
+// has recovered its state, and fail once Run has been cancelled.
 type Runtime struct {
 	cri.UnimplementedRuntimeServiceServer
 	cri.UnimplementedImageServiceServer
+
+	cfg Config
+	log *slog.Logger
+
+	recovered chan struct{} // closed when the fields below, down to mu, are set
+	life      context.Context
+	cgroup    cgroup.Group
+	program   *launch.Program
+	keeper    *keeper.Client
+	host      host
+
+	mu          sync.Mutex
+	sandboxes   map[string]*sandbox
+	containers  map[string]*container
+	subscribers map[*subscriber]bool
+	filters     map[uint64][]byte // the default seccomp filter, by capabilities
+	warned      map[string]bool
+	busy        sync.WaitGroup // calls and goroutines that Run waits for; added to under mu
 }
 
-func New(cfg Config, log *slog.Logger) *Runtime  { return &Runtime{} }
-func (r *Runtime) Run(ctx context.Context) error { return errors.ErrUnsupported }
-func (r *Runtime) ExecStream(ctx context.Context, containerID string, cmd []string, s Streams) (int, error) {
-	return 0, errors.ErrUnsupported
+// New returns a runtime. It starts nothing.
+func New(cfg Config, log *slog.Logger) *Runtime {
+	return &Runtime{
+		cfg: cfg, log: log, recovered: make(chan struct{}),
+		sandboxes: map[string]*sandbox{}, containers: map[string]*container{},
+		subscribers: map[*subscriber]bool{}, filters: map[uint64][]byte{}, warned: map[string]bool{},
+	}
 }
-func (r *Runtime) AttachStream(ctx context.Context, containerID string, s Streams) error {
-	return errors.ErrUnsupported
+
+// Run recovers what an earlier runtime left, and watches containers until ctx
+// ends. It leaves them running.
+func (r *Runtime) Run(ctx context.Context) error {
+	life, end := context.WithCancel(ctx)
+	r.life = life
+	err := r.recoverState()
+	if err != nil {
+		end()
+		err = fmt.Errorf("start the container runtime: %w", err)
+	}
+	close(r.recovered)
+	<-life.Done()
+	r.mu.Lock()
+	end() // under the lock, so that admit lets in nothing more
+	r.mu.Unlock()
+	r.busy.Wait()
+	if r.program != nil {
+		r.program.Close()
+	}
+	return err
 }
-func (r *Runtime) DialPod(ctx context.Context, sandboxID string, port int32) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
+
+// await returns when the runtime can answer.
+func (r *Runtime) await(ctx context.Context) error {
+	select {
+	case <-r.recovered:
+		if r.life.Err() != nil {
+			return errStopped()
+		}
+		return nil
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	}
 }
-func Shutdown(ctx context.Context, runDir string, grace time.Duration) error {
-	return errors.ErrUnsupported
+
+func errStopped() error { return status.Error(codes.Unavailable, "the container runtime has stopped") }
+
+// admit counts work that Run must outlive. It refuses once Run is returning.
+func (r *Runtime) admit() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.life.Err() != nil {
+		return false
+	}
+	r.busy.Add(1)
+	return true
 }
-func Check() error { return errors.ErrUnsupported }
+
+// begin is await for a call that may start a process. The call's context ends
+// with the runtime's, and the caller must call end.
+func (r *Runtime) begin(ctx context.Context) (_ context.Context, end func(), err error) {
+	if err := r.await(ctx); err != nil {
+		return nil, nil, err
+	}
+	if !r.admit() {
+		return nil, nil, errStopped()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(r.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+		r.busy.Done()
+	}, nil
+}
+
+func (r *Runtime) background(f func()) {
+	if r.admit() {
+		go func() {
+			defer r.busy.Done()
+			f()
+		}()
+	}
+}
+
+func (r *Runtime) warnOnce(message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.warned[message] {
+		r.warned[message] = true
+		r.log.Warn(message)
+	}
+}
+
+func (r *Runtime) sandboxDir(id string) string { return filepath.Join(r.cfg.RunDir, sandboxesDir, id) }
+
+func (r *Runtime) containerDir(id string) string {
+	return filepath.Join(r.cfg.RunDir, containersDir, id)
+}
+
+func (r *Runtime) scratchDir(id string) string {
+	return filepath.Join(r.cfg.StateDir, containersDir, id)
+}
+
+func newID() string {
+	var id [32]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}
+
+// Version names the runtime.
+func (r *Runtime) Version(context.Context, *cri.VersionRequest) (*cri.VersionResponse, error) {
+	return &cri.VersionResponse{Version: "0.1.0", RuntimeName: "proa", RuntimeVersion: version, RuntimeApiVersion: "v1"}, nil
+}
+
+// Status reports that the runtime is ready, once it is.
+func (r *Runtime) Status(ctx context.Context, _ *cri.StatusRequest) (*cri.StatusResponse, error) {
+	if err := r.await(ctx); err != nil {
+		return nil, err
+	}
+	return &cri.StatusResponse{
+		Status: &cri.RuntimeStatus{Conditions: []*cri.RuntimeCondition{
+			{Type: cri.RuntimeReady, Status: true}, {Type: cri.NetworkReady, Status: true},
+		}},
+		RuntimeHandlers: []*cri.RuntimeHandler{{Features: &cri.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: true}}},
+	}, nil
+}

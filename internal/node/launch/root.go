@@ -1,0 +1,267 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// rootFS is a container's file system under construction.
+//
+// All that it needs from the host is copied into detached mounts first. They are
+// attached after pivot_root, when no path, whatever its links, can leave the root.
+// Every mount is in the container's namespace alone, and ends with it.
+type rootFS struct {
+	spec    Spec
+	path    string
+	volumes []tree
+	cgroups []tree // on v1
+}
+
+func prepareRoot(spec Spec) (*rootFS, error) {
+	r := &rootFS{spec: spec, path: spec.Scratch}
+	for _, m := range spec.Mounts {
+		t, err := detach(m)
+		if err != nil {
+			return nil, err
+		}
+		r.volumes = append(r.volumes, t)
+	}
+	for _, d := range spec.Cgroup.Dirs {
+		if spec.Cgroup.V2 {
+			break
+		}
+		t, err := detach(Mount{
+			Source: d.Path, Destination: "/sys/fs/cgroup/" + strings.Join(d.Controllers, ","),
+			ReadOnly: !spec.Privileged, Propagation: unix.MS_PRIVATE,
+		})
+		if err != nil {
+			return nil, err
+		}
+		r.cgroups = append(r.cgroups, t)
+	}
+	// Only now, so that a shared volume stays a peer of the host's mount.
+	if err := isolateMounts(); err != nil {
+		return nil, err
+	}
+	return r, mountOverlay(spec.Layers, spec.Scratch)
+}
+
+func isolateMounts() error {
+	return os.NewSyscallError("isolate mounts", unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""))
+}
+
+// mountOverlay stacks the layers over scratch itself. It names folders by their
+// descriptors, so that any number fit in the options and none needs escaping.
+func mountOverlay(layers []string, scratch string) error {
+	upper, work := filepath.Join(scratch, "upper"), filepath.Join(scratch, "work")
+	dirs := []string{upper, work}
+	for _, layer := range slices.Backward(layers) {
+		if !slices.Contains(dirs, layer) { // overlayfs refuses repeats, and the highest decides
+			dirs = append(dirs, layer)
+		}
+	}
+	err := errors.Join(os.Mkdir(scratch, 0o700), os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700))
+	if len(layers) == 0 {
+		dirs = append(dirs, filepath.Join(scratch, "empty"))
+		err = errors.Join(err, os.Mkdir(dirs[2], 0o755))
+	}
+	if err != nil {
+		return err
+	}
+	names := make([]string, len(dirs))
+	for i, dir := range dirs {
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open layer %s: %w", dir, err)
+		}
+		defer unix.Close(fd)
+		names[i] = strconv.Itoa(fd)
+	}
+	if err := os.Chdir("/proc/self/fd"); err != nil {
+		return err
+	}
+	// Volatile spares a sync of the whole disk at unmount. The upper layer is never mounted again.
+	options := "volatile,index=off,upperdir=" + names[0] + ",workdir=" + names[1] + ",lowerdir=" + strings.Join(names[2:], ":")
+	if err := unix.Mount("overlay", scratch, "overlay", 0, options); err != nil {
+		return fmt.Errorf("mount overlayfs on %s, which must be on a local file system such as ext4 or XFS: %w", scratch, err)
+	}
+	return nil
+}
+
+// pivot makes dir the root, and drops every other mount.
+func pivot(dir string) error {
+	if err := os.Chdir(dir); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return fmt.Errorf("drop the host's mounts: %w", err)
+	}
+	return os.Chdir("/")
+}
+
+// enter moves into the root and furnishes it.
+func (r *rootFS) enter() error {
+	if err := pivot(r.path); err != nil {
+		return err
+	}
+	for _, step := range []func() error{r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes, r.restrict} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sysFlags are the mount flags of /sys and what is below it.
+func (r *rootFS) sysFlags() uintptr {
+	if r.spec.Privileged {
+		return inert
+	}
+	return inert | unix.MS_RDONLY
+}
+
+func (r *rootFS) mountKernel() error {
+	for _, m := range []struct {
+		kind, path string
+		flags      uintptr
+		options    string
+	}{
+		{"proc", "/proc", inert, ""},
+		{"sysfs", "/sys", r.sysFlags(), ""},
+		{"tmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=65536k"},
+		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5"},
+		{"mqueue", "/dev/mqueue", inert, ""},
+	} {
+		if info, err := os.Lstat(m.path); errors.Is(err, fs.ErrNotExist) {
+			if err := os.Mkdir(m.path, 0o755); err != nil {
+				return err
+			}
+		} else if err != nil || !info.IsDir() {
+			return fmt.Errorf("%s in the image must be a folder", m.path)
+		}
+		if err := unix.Mount(m.kind, m.path, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mount %s: %w", m.path, err)
+		}
+	}
+	return nil
+}
+
+func (r *rootFS) mountCgroup() error {
+	const dir = "/sys/fs/cgroup"
+	if r.spec.Cgroup.V2 {
+		return os.NewSyscallError("mount "+dir, unix.Mount("cgroup", dir, "cgroup2", r.sysFlags(), ""))
+	}
+	if err := unix.Mount("tmpfs", dir, "tmpfs", inert, "mode=755"); err != nil {
+		return fmt.Errorf("mount %s: %w", dir, err)
+	}
+	for _, t := range r.cgroups {
+		if err := t.attach(); err != nil {
+			return err
+		}
+		if name := filepath.Base(t.Destination); strings.Contains(name, ",") {
+			for controller := range strings.SplitSeq(name, ",") {
+				if err := os.Symlink(name, filepath.Join(dir, controller)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	if r.spec.Privileged {
+		return nil
+	}
+	return makeReadOnly(dir, 0)
+}
+
+func (r *rootFS) makeDevices() error {
+	for _, link := range [][2]string{
+		{"/proc/self/fd", "/dev/fd"}, {"/proc/self/fd/0", "/dev/stdin"}, {"/proc/self/fd/1", "/dev/stdout"},
+		{"/proc/self/fd/2", "/dev/stderr"}, {"pts/ptmx", "/dev/ptmx"},
+	} {
+		if err := os.Symlink(link[0], link[1]); err != nil {
+			return err
+		}
+	}
+	for _, d := range r.spec.Devices {
+		if err := d.make(); err != nil && !errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("make device %s: %w", d.Path, err)
+		}
+	}
+	return nil
+}
+
+func (d Device) make() error {
+	if dir := filepath.Dir(d.Path); dir != "/dev" {
+		if err := makeDir(dir); err != nil {
+			return err
+		}
+	}
+	if err := unix.Mknod(d.Path, d.Mode, int(d.Number)); err != nil || d.UID == 0 && d.GID == 0 {
+		return err
+	}
+	return os.Lchown(d.Path, int(d.UID), int(d.GID))
+}
+
+func (r *rootFS) mountVolumes() error {
+	for _, t := range r.volumes {
+		if err := t.attach(); err != nil {
+			return err
+		}
+	}
+	return os.NewSyscallError("make working directory "+r.spec.Process.Dir, makeDir(r.spec.Process.Dir))
+}
+
+func (r *rootFS) restrict() error {
+	for _, path := range r.spec.ReadOnlyPaths {
+		err := unix.Mount(path, path, "", unix.MS_BIND|unix.MS_REC, "")
+		if err == nil {
+			err = makeReadOnly(path, unix.AT_RECURSIVE)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("protect %s: %w", path, err)
+		}
+	}
+	if err := mask(r.spec.MaskedPaths); err != nil || !r.spec.ReadOnlyRoot {
+		return err
+	}
+	return makeReadOnly("/", 0)
+}
+
+// mask covers files with /dev/null, and folders with an empty one.
+func mask(paths []string) error {
+	var null unix.Stat_t
+	if len(paths) > 0 && (unix.Lstat(os.DevNull, &null) != nil || null.Mode&unix.S_IFMT != unix.S_IFCHR || null.Rdev != unix.Mkdev(1, 3)) {
+		return errors.New("a volume hides /dev/null, which is needed to mask paths")
+	}
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			continue
+		case err == nil && info.IsDir():
+			err = unix.Mount("tmpfs", path, "tmpfs", unix.MS_RDONLY, "")
+		case err == nil:
+			err = unix.Mount(os.DevNull, path, "", unix.MS_BIND, "")
+		}
+		if err != nil {
+			return fmt.Errorf("mask %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+func makeReadOnly(path string, flags uint) error {
+	return os.NewSyscallError("make "+path+" read-only", unix.MountSetattr(unix.AT_FDCWD, path, flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+}

@@ -1,0 +1,112 @@
+package runtime
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Every answer here is a copy, because callers share this process.
+
+func (s *sandbox) state() cri.PodSandboxState {
+	if s.Phase == ready {
+		return cri.PodSandboxState_SANDBOX_READY
+	}
+	return cri.PodSandboxState_SANDBOX_NOTREADY
+}
+
+// describe must be called with r.mu held.
+func (r *Runtime) describe(s *sandbox) (pod *cri.PodSandboxStatus, containers []*cri.ContainerStatus) {
+	for _, c := range r.containers {
+		if c.sandbox == s {
+			containers = append(containers, proto.CloneOf(c.Status))
+		}
+	}
+	return proto.CloneOf(&cri.PodSandboxStatus{
+		Id: s.id, Metadata: s.Config.Metadata, State: s.state(), CreatedAt: s.CreatedAt,
+		Network: &cri.PodSandboxNetworkStatus{Ip: s.IP},
+		Linux:   &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: s.options()}},
+		Labels:  s.Config.Labels, Annotations: s.Config.Annotations,
+	}), containers
+}
+
+// PodSandboxStatus describes a sandbox and its containers.
+func (r *Runtime) PodSandboxStatus(ctx context.Context, req *cri.PodSandboxStatusRequest) (*cri.PodSandboxStatusResponse, error) {
+	s, err := r.sandbox(ctx, req.GetPodSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pod, containers := r.describe(s)
+	return &cri.PodSandboxStatusResponse{Status: pod, ContainersStatuses: containers, Timestamp: time.Now().UnixNano()}, nil
+}
+
+// ListPodSandbox lists the sandboxes that match a filter, in no order.
+func (r *Runtime) ListPodSandbox(ctx context.Context, req *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
+	if err := r.await(ctx); err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	filter, list := req.GetFilter(), &cri.ListPodSandboxResponse{}
+	for _, s := range r.sandboxes {
+		if !matchesID(filter.GetId(), s.id) || !matchesLabels(filter.GetLabelSelector(), s.Config.Labels) ||
+			filter.GetState() != nil && filter.GetState().State != s.state() {
+			continue
+		}
+		list.Items = append(list.Items, &cri.PodSandbox{
+			Id: s.id, Metadata: proto.CloneOf(s.Config.Metadata), State: s.state(), CreatedAt: s.CreatedAt,
+			Labels: maps.Clone(s.Config.Labels), Annotations: maps.Clone(s.Config.Annotations),
+		})
+	}
+	return list, nil
+}
+
+// ContainerStatus describes a container.
+func (r *Runtime) ContainerStatus(ctx context.Context, req *cri.ContainerStatusRequest) (*cri.ContainerStatusResponse, error) {
+	c, err := r.container(ctx, req.GetContainerId())
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return &cri.ContainerStatusResponse{Status: proto.CloneOf(c.Status)}, nil
+}
+
+// ListContainers lists the containers that match a filter, in no order.
+func (r *Runtime) ListContainers(ctx context.Context, req *cri.ListContainersRequest) (*cri.ListContainersResponse, error) {
+	if err := r.await(ctx); err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	filter, list := req.GetFilter(), &cri.ListContainersResponse{}
+	for _, c := range r.containers {
+		s := c.Status
+		if !matchesID(filter.GetId(), c.id) || !matchesID(filter.GetPodSandboxId(), c.SandboxID) ||
+			!matchesLabels(filter.GetLabelSelector(), s.Labels) || filter.GetState() != nil && filter.GetState().State != s.State {
+			continue
+		}
+		list.Containers = append(list.Containers, &cri.Container{
+			Id: c.id, PodSandboxId: c.SandboxID, Metadata: proto.CloneOf(s.Metadata), State: s.State, CreatedAt: s.CreatedAt,
+			Image: proto.CloneOf(s.Image), ImageRef: s.ImageRef, ImageId: s.ImageId,
+			Labels: maps.Clone(s.Labels), Annotations: maps.Clone(s.Annotations),
+		})
+	}
+	return list, nil
+}
+
+func matchesID(wanted, id string) bool { return wanted == "" || wanted == id }
+
+func matchesLabels(selector, labels map[string]string) bool {
+	for key, wanted := range selector {
+		if value, ok := labels[key]; !ok || value != wanted {
+			return false
+		}
+	}
+	return true
+}
