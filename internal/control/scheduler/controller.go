@@ -69,3 +69,13 @@ func Warnings(spec *corev1.PodSpec) (warnings []string) {
 	ignore("resourceClaims", len(spec.ResourceClaims) > 0)
 	return warnings
 }
+
+// NodeWarnings says what a node's taints do not do.
+func NodeWarnings(node *corev1.Node) []string {
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect == corev1.TaintEffectNoExecute {
+			return []string{"spec.taints: in proa a NoExecute taint keeps new pods off, but evicts none"}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cluster.local/proa/internal/local"
+)
+
+const defaultGrace = 2 * time.Second
+
+func downCommand(where *location) *cobra.Command {
+	var (
+		purge bool
+		grace time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Stop a local cluster and its pods",
+		Long:  "Stop a local cluster and its pods. Its data stays for the next `proa up`, unless purged.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster, err := where.locate()
+			if err != nil {
+				return err
+			}
+			return down(cmd.Context(), cluster, grace, purge)
+		},
+	}
+	cmd.Flags().BoolVar(&purge, "purge", false, "also delete its objects, images, logs and kubeconfig context")
+	cmd.Flags().DurationVar(&grace, "grace", defaultGrace, "how long containers have between SIGTERM and SIGKILL")
+	return cmd
+}
+
+func down(ctx context.Context, cluster *local.Cluster, grace time.Duration, purge bool) error {
+	switch err := cluster.Down(ctx, grace, purge, progress); {
+	case errors.Is(err, local.ErrNoCluster):
+		progress("there is no cluster in " + cluster.Dir + ", and so nothing to stop")
+	case err != nil:
+		return err
+	case purge:
+		progress("cluster " + cluster.Name + " is stopped and deleted")
+	default:
+		progress("cluster " + cluster.Name + " is stopped; its data is in " + cluster.Dir)
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+func kubeconfigCommand(where *location) *cobra.Command {
+	return &cobra.Command{
+		Use:     "kubeconfig",
+		Short:   "Print a cluster's administrator kubeconfig",
+		Example: "  sudo proa kubeconfig > admin.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster, err := where.load()
+			if err != nil {
+				return err
+			}
+			data, err := os.ReadFile(cluster.Kubeconfig())
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(data)
+			return err
+		},
+	}
+}

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cluster.local/proa/internal/local"
+)
+
+func upCommand(where *location) *cobra.Command {
+	var (
+		options    = local.Options{Progress: progress}
+		manifests  []string
+		foreground bool
+	)
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Create a local cluster, or start what of it is not running",
+		Long: `Create a local cluster, or start what of it is not running. Needs root.
+
+It returns when the node is Ready. The cluster becomes the current context in your
+kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
+		Example: "  sudo proa up\n  sudo proa up --name test -f app.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster, err := where.locate()
+			if err != nil {
+				return err
+			}
+			if err := up(cmd.Context(), cluster, options); err != nil {
+				return err
+			}
+			err = apply(cmd.Context(), cluster, manifests)
+			if !foreground {
+				return err
+			}
+			if err == nil {
+				progress("press Ctrl-C to stop the cluster")
+				<-cmd.Context().Done()
+			}
+			return errors.Join(err, down(context.WithoutCancel(cmd.Context()), cluster, defaultGrace, false))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&manifests, "filename", "f", nil, "apply the manifests at this `PATH` once the cluster is up (repeatable)")
+	flags.BoolVar(&foreground, "foreground", false, "stay, and stop the cluster on Ctrl-C or SIGTERM")
+	flags.TextVar(&options.Subnet, "subnet", netip.Prefix{}, "the /24 `CIDR` between the host and the cluster (default: a free one)")
+	flags.Uint16Var(&options.APIPort, "api-port", 0, "the API's `PORT` on 127.0.0.1 (default: a free one)")
+	return cmd
+}
+
+func up(ctx context.Context, cluster *local.Cluster, options local.Options) error {
+	began := time.Now()
+	if err := cluster.Up(ctx, options); err != nil {
+		return err
+	}
+	path, err := cluster.AddContext()
+	progress(fmt.Sprintf("cluster %s is ready (%.2f s)", cluster.Name, time.Since(began).Seconds()))
+	if err != nil {
+		progress(fmt.Sprintf("your kubeconfig has no context for it (%v); use %s", err, cluster.Kubeconfig()))
+	} else {
+		progress(fmt.Sprintf("kubectl now uses context %s in %s", cluster.Context(), path))
+	}
+	return nil
+}
+
+func apply(ctx context.Context, cluster *local.Cluster, manifests []string) error {
+	for _, path := range manifests {
+		cmd := exec.CommandContext(ctx, "/proc/self/exe", "kubectl", "--data-dir", cluster.Dir, "apply", "--filename="+path)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("the cluster is up, but %s was not applied in full: %w", path, err)
+		}
+	}
+	return nil
+}

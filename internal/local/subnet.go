@@ -1,0 +1,92 @@
+package local
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// The ranges inside a node. The host never sees them, so all clusters have the same.
+var (
+	podCIDR     = netip.MustParsePrefix("10.244.0.0/24")
+	serviceCIDR = netip.MustParsePrefix("10.96.0.0/12")
+)
+
+// The last byte of each address on a cluster's subnet.
+const (
+	hostByte    = 1
+	gatewayByte = 2
+	nodeByte    = 11
+)
+
+func addressIn(subnet netip.Prefix, last byte) netip.Addr {
+	address := subnet.Addr().As4()
+	address[3] = last
+	return netip.AddrFrom4(address)
+}
+
+// A claim is a range of addresses that something else has.
+type claim struct {
+	prefix netip.Prefix
+	owner  string
+}
+
+// claims returns the ranges that a subnet must stay clear of.
+func claims() ([]claim, error) {
+	found := []claim{{podCIDR, "the cluster's pods"}, {serviceCIDR, "the cluster's Services"}}
+	routes, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("read the host's routes: %w", err)
+	}
+	for _, route := range routes {
+		// Wider routes are default routes, which VPNs split in halves.
+		if prefix, err := netip.ParsePrefix(route.Dst.String()); err == nil && prefix.Bits() >= 8 {
+			owner := "a route of the host"
+			if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
+				owner = "the host's link " + link.Attrs().Name
+			}
+			found = append(found, claim{prefix, owner})
+		}
+	}
+	return found, nil
+}
+
+// checkSubnet says why a subnet cannot be used, if it cannot.
+func checkSubnet(subnet netip.Prefix, taken []claim) error {
+	if !subnet.Addr().Is4() || subnet.Bits() != 24 || subnet != subnet.Masked() || !subnet.Addr().IsGlobalUnicast() {
+		return fmt.Errorf("%s cannot be a cluster's subnet; give --subnet an IPv4 /24, such as 172.28.0.0/24", subnet)
+	}
+	for _, c := range taken {
+		if c.prefix.Overlaps(subnet) {
+			return fmt.Errorf("the address range %s is in use (%s has %s); choose a free one with --subnet", subnet, c.owner, c.prefix)
+		}
+	}
+	return nil
+}
+
+// subnets yields the candidates, the last one used first. They come from each
+// of the three private ranges, since a VPN may take a whole one.
+func subnets(last netip.Prefix) iter.Seq[netip.Prefix] {
+	return func(yield func(netip.Prefix) bool) {
+		if last.IsValid() && !yield(last) {
+			return
+		}
+		for _, base := range [][2]byte{{172, 28}, {10, 213}, {192, 168}} {
+			for third := byte(100); third < 250; third++ {
+				if !yield(netip.PrefixFrom(netip.AddrFrom4([4]byte{base[0], base[1], third, 0}), 24)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// linkName is the host's link to a subnet. Making it is what takes the subnet,
+// so two clusters that start at once cannot both have it.
+func linkName(subnet netip.Prefix) string {
+	return fmt.Sprintf("proa%x", subnet.Addr().AsSlice()[:3])
+}

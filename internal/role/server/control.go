@@ -1,0 +1,85 @@
+package server
+
+import (
+	"errors"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/control/census"
+	"cluster.local/proa/internal/control/deployment"
+	"cluster.local/proa/internal/control/endpointslice"
+	"cluster.local/proa/internal/control/garbage"
+	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/namespace"
+	"cluster.local/proa/internal/control/replicaset"
+	"cluster.local/proa/internal/control/scheduler"
+	"cluster.local/proa/internal/control/serviceaccount"
+	"cluster.local/proa/internal/mesh/controlplane"
+)
+
+func (w *wiring) wireControllers() error {
+	shared, log := w.api.Informers(), w.logFor("control")
+	identity := w.api.ClientConfig("system:kube-controller-manager")
+	client, clientErr := loop.NewClient(identity)
+	schedulerClient, schedulerClientErr := loop.NewClient(w.api.ClientConfig("system:kube-scheduler"))
+	deployments, deploymentsErr := deployment.New(shared)
+	replicaSets, replicaSetsErr := replicaset.New(shared)
+	placement, placementErr := scheduler.New(shared)
+	objects, censusErr := census.New(census.Config{Client: identity, Used: w.api.UsedResources, Shared: w.sharedInformers()}, log)
+	if err := errors.Join(clientErr, schedulerClientErr, deploymentsErr, replicaSetsErr, placementErr, censusErr); err != nil {
+		return err
+	}
+
+	for _, c := range []loop.Controller{deployments, replicaSets, endpointslice.New(shared), serviceaccount.New(shared, w.ca.CertPEM())} {
+		w.add(c.Name, loop.New(c, client, log).Run)
+	}
+	w.add("scheduler", loop.New(placement, schedulerClient, log).Run)
+	w.add("garbage collector", garbage.New(objects, client, log).Run)
+	w.add("namespace controller", namespace.New(shared, objects, client, log).Run)
+	w.add("census", objects.Run)
+	w.add("controller events", client.Run)
+	w.add("scheduler events", schedulerClient.Run)
+	return nil
+}
+
+// sharedInformers are those that some part of a server runs in any case.
+func (w *wiring) sharedInformers() map[schema.GroupResource]cache.SharedIndexInformer {
+	shared := w.api.Informers()
+	core, apps, rbac := shared.Core().V1(), shared.Apps().V1(), shared.Rbac().V1()
+	return map[schema.GroupResource]cache.SharedIndexInformer{
+		corev1.Resource("configmaps"):          core.ConfigMaps().Informer(),
+		corev1.Resource("namespaces"):          core.Namespaces().Informer(),
+		corev1.Resource("nodes"):               core.Nodes().Informer(),
+		corev1.Resource("pods"):                core.Pods().Informer(),
+		corev1.Resource("serviceaccounts"):     core.ServiceAccounts().Informer(),
+		corev1.Resource("services"):            core.Services().Informer(),
+		appsv1.Resource("deployments"):         apps.Deployments().Informer(),
+		appsv1.Resource("replicasets"):         apps.ReplicaSets().Informer(),
+		discoveryv1.Resource("endpointslices"): shared.Discovery().V1().EndpointSlices().Informer(),
+		rbacv1.Resource("clusterroles"):        rbac.ClusterRoles().Informer(),
+		rbacv1.Resource("clusterrolebindings"): rbac.ClusterRoleBindings().Informer(),
+		rbacv1.Resource("roles"):               rbac.Roles().Informer(),
+		rbacv1.Resource("rolebindings"):        rbac.RoleBindings().Informer(),
+	}
+}
+
+const meshUser = "system:proa:mesh"
+
+func (w *wiring) wireMeshControl() error {
+	identity := w.api.ClientConfig(meshUser)
+	client, clientErr := kubernetes.NewForConfig(identity)
+	istio, istioErr := dynamic.NewForConfig(identity)
+	if err := errors.Join(clientErr, istioErr); err != nil {
+		return err
+	}
+	cfg := controlplane.Config{PKIDir: pkiDir, RunDir: runDir, NodeName: w.NodeName, Domain: domain}
+	w.add("mesh control", controlplane.New(cfg, client, istio, w.api.Informers(), w.logFor("mesh")).Run)
+	return nil
+}

@@ -1,0 +1,155 @@
+// Package server wires the server role: the API, the controllers and a node, in
+// one process. It decides nothing but who gets what, and in which order.
+//
+// Components meet at the API, each with an identity of its own.
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/daemon"
+	meshkinds "cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/pki"
+)
+
+// Where a node keeps things, and where it listens.
+const (
+	dataDir     = "/var/lib/proa"
+	pkiDir      = dataDir + "/pki"
+	runDir      = "/run/proa"
+	logDir      = "/var/log/proa"
+	apiPort     = 6443
+	streamsPort = 10250
+	domain      = "cluster.local"
+)
+
+// Config describes a server and its node.
+type Config struct {
+	NodeName             string
+	NodeIP               netip.Addr
+	PodCIDR, ServiceCIDR netip.Prefix
+	Cgroup               string // holds the node's pods
+	ResolvConf           string // names the upstream DNS servers
+	// Relay is the socket of a local cluster's relay, and empty on a real machine.
+	Relay string
+}
+
+// wiring is what the parts of a server share.
+type wiring struct {
+	Config
+	ca  *pki.Authority
+	api *api.Server
+	log *slog.Logger
+
+	parts []part
+	ready []<-chan struct{}
+}
+
+type part struct {
+	name string
+	run  func(context.Context) error
+}
+
+func (w *wiring) add(name string, run func(context.Context) error) {
+	w.parts = append(w.parts, part{name, run})
+}
+
+func (w *wiring) logFor(component string) *slog.Logger { return w.log.With("component", component) }
+
+// Run serves until ctx is cancelled or a part fails. It calls ready once the
+// node takes pods.
+func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error {
+	began := time.Now()
+	klog.SetSlogLogger(log.With("component", "kubernetes")) // the one global that upstream's libraries force on us
+	lock, err := daemon.Claim(runDir, "server")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	w := &wiring{Config: cfg, log: log}
+	if err := w.wireAPI(); err != nil {
+		return err
+	}
+
+	g, running := errgroup.WithContext(ctx)
+	g.Go(func() error { return w.api.Run(running) })
+	g.Go(func() error { // while the API starts
+		for _, wire := range []func() error{w.wireControllers, w.wireMeshControl, w.wireNode, w.awaitDefaultAccount} {
+			if err := wire(); err != nil {
+				return err
+			}
+		}
+		w.api.Informers().Start(running.Done())
+		for _, p := range w.parts {
+			g.Go(func() error {
+				if err := p.run(running); err != nil {
+					return fmt.Errorf("%s: %w", p.name, err)
+				}
+				return nil
+			})
+		}
+		if allClosed(running, w.ready...) {
+			log.Info("server ready", "took", time.Since(began))
+			ready()
+		}
+		return nil
+	})
+	if err := g.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func (w *wiring) wireAPI() (err error) {
+	if w.ca, err = pki.LoadOrCreateAuthority(pkiDir, "ca"); err != nil {
+		return err
+	}
+	address := netip.AddrPortFrom(w.NodeIP, apiPort)
+	listener, err := net.Listen("tcp", address.String())
+	if err != nil {
+		return err
+	}
+	w.api = api.New(api.Config{
+		DataDir: dataDir, Listener: listener, Advertise: address, ServiceCIDR: w.ServiceCIDR,
+		CA: w.ca, CRDs: meshkinds.CRDs(), Warn: warnings,
+	}, w.logFor("api"))
+	return nil
+}
+
+// awaitDefaultAccount holds readiness back until a pod can be created.
+func (w *wiring) awaitDefaultAccount() error {
+	seen, markSeen := context.WithCancel(context.Background())
+	w.ready = append(w.ready, seen.Done())
+	_, err := w.api.Informers().Core().V1().ServiceAccounts().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(obj any) {
+			if account := obj.(*corev1.ServiceAccount); account.Namespace == metav1.NamespaceDefault && account.Name == "default" {
+				markSeen()
+			}
+		},
+	})
+	return err
+}
+
+// allClosed waits for every channel, and returns false if ctx ends first.
+func allClosed(ctx context.Context, channels ...<-chan struct{}) bool {
+	for _, channel := range channels {
+		select {
+		case <-channel:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
