@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,8 +77,8 @@ func locateV1(controller, membership, mounts string) (Dir, bool) {
 			if len(place) < 5 || len(kind) < 3 || kind[0] != "cgroup" || !slices.Contains(strings.Split(kind[2], ","), controller) {
 				continue
 			}
-			if below, err := filepath.Rel(place[3], fields[2]); err == nil && filepath.IsLocal(below) {
-				return Dir{Path: filepath.Join(place[4], below), Controllers: strings.Split(fields[1], ",")}, true
+			if below, ok := strings.CutPrefix(fields[2]+"/", strings.TrimSuffix(place[3], "/")+"/"); ok && !strings.HasPrefix(below, "../") {
+				return Dir{Path: path.Join(place[4], below), Controllers: strings.Split(fields[1], ",")}, true
 			}
 		}
 	}
@@ -99,7 +99,7 @@ func (g Group) dir(controller string) string {
 func (g Group) Child(name string) Group {
 	child := Group{V2: g.V2, Dirs: slices.Clone(g.Dirs)}
 	for i, d := range g.Dirs {
-		child.Dirs[i].Path = filepath.Join(d.Path, name)
+		child.Dirs[i].Path = path.Join(d.Path, name)
 	}
 	return child
 }
@@ -119,7 +119,7 @@ func (g Group) Delegate() error {
 	if !g.V2 {
 		return nil
 	}
-	available, err := os.ReadFile(filepath.Join(g.Dirs[0].Path, "cgroup.controllers"))
+	available, err := os.ReadFile(path.Join(g.Dirs[0].Path, "cgroup.controllers"))
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (g Group) OOMKilled() bool {
 	if g.V2 {
 		file = "memory.events"
 	}
-	events, _ := os.ReadFile(filepath.Join(g.dir("memory"), file))
+	events, _ := os.ReadFile(path.Join(g.dir("memory"), file))
 	for line := range strings.Lines(string(events)) {
 		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); ok {
 			n, _ := strconv.Atoi(count)
@@ -177,10 +177,10 @@ func (g Group) OOMKilled() bool {
 
 // write sends each value to a control file in a call of its own.
 func write(dir, name string, values ...string) error {
-	path := filepath.Join(dir, name)
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	file := path.Join(dir, name)
+	fd, err := unix.Open(file, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return fmt.Errorf("open %s: %w", path, err)
+		return fmt.Errorf("open %s: %w", file, err)
 	}
 	defer unix.Close(fd)
 	for _, value := range values {
@@ -189,7 +189,7 @@ func write(dir, name string, values ...string) error {
 			_, err = unix.Write(fd, []byte(value))
 		}
 		if err != nil {
-			return fmt.Errorf("write %q to %s: %w", value, path, err)
+			return fmt.Errorf("write %q to %s: %w", value, file, err)
 		}
 	}
 	return nil

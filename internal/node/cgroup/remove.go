@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +61,7 @@ func killListed(dir string, pids []int) {
 
 func processes(dir string) []int {
 	var pids []int
-	list, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+	list, _ := os.ReadFile(path.Join(dir, "cgroup.procs"))
 	for field := range strings.FieldsSeq(string(list)) {
 		if pid, err := strconv.Atoi(field); err == nil {
 			pids = append(pids, pid)
@@ -82,7 +82,7 @@ func children(dir string) (dirs []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(dir, entry.Name()))
+			dirs = append(dirs, path.Join(dir, entry.Name()))
 		}
 	}
 	return dirs

@@ -32,6 +32,22 @@ type Client struct {
 // Start returns once the task has a Started or an Exit record.
 func (c *Client) Start(ctx context.Context, t Task) error { return c.call(ctx, startRequest, t) }
 
+// HoldOutput keeps a task's FIFOs open until release is called. Otherwise, were
+// the task to end between one keeper and the next, its last output would go with them.
+func HoldOutput(t Task) (release func()) {
+	var held []int
+	for _, name := range streamNames[1:] {
+		if fd, err := unix.Open(filepath.Join(t.Dir, name), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+			held = append(held, fd)
+		}
+	}
+	return func() {
+		for _, fd := range held {
+			unix.Close(fd)
+		}
+	}
+}
+
 // Wait returns the record of a started task's end, once there is one.
 func (c *Client) Wait(ctx context.Context, t Task) (Exit, error) {
 	if err := c.call(ctx, waitRequest, t); err != nil {

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"strconv"
 	"strings"
 	"syscall"
 	"unsafe"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/node/wire"
@@ -73,7 +72,7 @@ func setOOMScore(adjustment int) error {
 
 // enterDir resolves links as text, so that one in /proc cannot lead out of the root.
 func (p *Process) enterDir() error {
-	dir, err := securejoin.SecureJoin("/", p.Dir)
+	dir, err := resolve("/", p.Dir)
 	if err != nil {
 		return err
 	}
@@ -171,10 +170,10 @@ func (p *Process) lookPath() (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	for _, dir := range filepath.SplitList(p.getenv("PATH")) {
-		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return path, nil
+	for _, dir := range strings.Split(p.getenv("PATH"), ":") {
+		file := path.Join(dir, name)
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return file, nil
 		}
 	}
 	return "", fmt.Errorf("exec: %q: executable file not found in $PATH", name)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"path"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -72,7 +72,7 @@ func closeInherited() error {
 
 // becomeContainer starts in new mount and, usually, PID namespaces. It returns only to fail.
 func becomeContainer(parent *wire.Conn, dir string) error {
-	spec, err := wire.Load[Spec](filepath.Join(dir, specFile))
+	spec, err := wire.Load[Spec](path.Join(dir, specFile))
 	if err != nil {
 		return err
 	}
@@ -84,10 +84,10 @@ func becomeContainer(parent *wire.Conn, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.resolveUser(spec.User, root.path); err != nil {
+	if err := p.resolveUser(spec.User, root.dir); err != nil {
 		return err
 	}
-	if err := wire.Save(filepath.Join(dir, processFile), p); err != nil {
+	if err := wire.Save(path.Join(dir, processFile), p); err != nil {
 		return err
 	}
 	if err := root.enter(); err != nil {
@@ -109,14 +109,14 @@ func enterPod(spec Spec) error {
 	if err := errors.Join(setOOMScore(spec.Process.OOMScoreAdj), spec.Cgroup.Enter()); err != nil {
 		return err
 	}
-	for _, path := range spec.Namespaces {
-		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	for _, file := range spec.Namespaces {
+		fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			err = unix.Setns(fd, 0)
 			unix.Close(fd)
 		}
 		if err != nil {
-			return fmt.Errorf("join namespace %s: %w", path, err)
+			return fmt.Errorf("join namespace %s: %w", file, err)
 		}
 	}
 	return os.NewSyscallError("make a cgroup namespace", unix.Unshare(unix.CLONE_NEWCGROUP))
@@ -134,7 +134,7 @@ func runCommand(parent *wire.Conn, dir string) (int, error) {
 	if err := json.Unmarshal(m.Data, &r); err != nil {
 		return 0, err
 	}
-	p, err := wire.Load[Process](filepath.Join(dir, processFile))
+	p, err := wire.Load[Process](path.Join(dir, processFile))
 	if err != nil {
 		return 0, err
 	}
@@ -180,7 +180,7 @@ func enterContainer(r Request, oomScoreAdj int) error {
 // empty root. It starts in new mount, PID, network, IPC and UTS namespaces,
 // since the pod's containers can see it. It returns only to fail.
 func holdPod(parent *wire.Conn, dir string) error {
-	spec, err := wire.Load[Spec](filepath.Join(dir, specFile))
+	spec, err := wire.Load[Spec](path.Join(dir, specFile))
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"path"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,8 +24,8 @@ func OpenProgram(dir string) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	path, _ := os.Readlink(self)
-	for _, candidate := range []string{self, path} {
+	file, _ := os.Readlink(self)
+	for _, candidate := range []string{self, file} {
 		if p, err := seal(candidate); err == nil {
 			if info, err := os.Stat(p.Path()); err == nil && os.SameFile(info, running) {
 				return p, nil
@@ -33,7 +33,7 @@ func OpenProgram(dir string) (*Program, error) {
 			p.Close()
 		}
 	}
-	duplicate := filepath.Join(dir, "program")
+	duplicate := path.Join(dir, "program")
 	defer os.Remove(duplicate)
 	if err := copyProgram(duplicate); err != nil {
 		return nil, fmt.Errorf("copy the running program: %w", err)
@@ -41,8 +41,8 @@ func OpenProgram(dir string) (*Program, error) {
 	return seal(duplicate)
 }
 
-func seal(path string) (*Program, error) {
-	t, err := detach(Mount{Source: path, Destination: "a read-only place", ReadOnly: true, Propagation: unix.MS_PRIVATE})
+func seal(file string) (*Program, error) {
+	t, err := detach(Mount{Source: file, Destination: "a read-only place", ReadOnly: true, Propagation: unix.MS_PRIVATE})
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +54,14 @@ func seal(path string) (*Program, error) {
 	return &Program{fd}, nil
 }
 
-func copyProgram(path string) error {
+func copyProgram(file string) error {
 	from, err := os.Open(self)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	_ = os.Remove(path) // left by a crash, if there at all
-	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o500)
+	_ = os.Remove(file) // left by a crash, if there at all
+	to, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o500)
 	if err != nil {
 		return err
 	}

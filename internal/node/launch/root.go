@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,13 +22,13 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 // Every mount is in the container's namespace alone, and ends with it.
 type rootFS struct {
 	spec    Spec
-	path    string
+	dir     string
 	volumes []tree
 	cgroups []tree // on v1
 }
 
 func prepareRoot(spec Spec) (*rootFS, error) {
-	r := &rootFS{spec: spec, path: spec.Scratch}
+	r := &rootFS{spec: spec, dir: spec.Scratch}
 	for _, m := range spec.Mounts {
 		t, err := detach(m)
 		if err != nil {
@@ -63,7 +63,7 @@ func isolateMounts() error {
 // mountOverlay stacks the layers over scratch itself. It names folders by their
 // descriptors, so that any number fit in the options and none needs escaping.
 func mountOverlay(layers []string, scratch string) error {
-	upper, work := filepath.Join(scratch, "upper"), filepath.Join(scratch, "work")
+	upper, work := path.Join(scratch, "upper"), path.Join(scratch, "work")
 	dirs := []string{upper, work}
 	for _, layer := range slices.Backward(layers) {
 		if !slices.Contains(dirs, layer) { // overlayfs refuses repeats, and the highest decides
@@ -72,7 +72,7 @@ func mountOverlay(layers []string, scratch string) error {
 	}
 	err := errors.Join(os.Mkdir(scratch, 0o700), os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700))
 	if len(layers) == 0 {
-		dirs = append(dirs, filepath.Join(scratch, "empty"))
+		dirs = append(dirs, path.Join(scratch, "empty"))
 		err = errors.Join(err, os.Mkdir(dirs[2], 0o755))
 	}
 	if err != nil {
@@ -114,7 +114,7 @@ func pivot(dir string) error {
 
 // enter moves into the root and furnishes it.
 func (r *rootFS) enter() error {
-	if err := pivot(r.path); err != nil {
+	if err := pivot(r.dir); err != nil {
 		return err
 	}
 	for _, step := range []func() error{r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes, r.restrict} {
@@ -135,9 +135,9 @@ func (r *rootFS) sysFlags() uintptr {
 
 func (r *rootFS) mountKernel() error {
 	for _, m := range []struct {
-		kind, path string
-		flags      uintptr
-		options    string
+		kind, dir string
+		flags     uintptr
+		options   string
 	}{
 		{"proc", "/proc", inert, ""},
 		{"sysfs", "/sys", r.sysFlags(), ""},
@@ -145,15 +145,15 @@ func (r *rootFS) mountKernel() error {
 		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5"},
 		{"mqueue", "/dev/mqueue", inert, ""},
 	} {
-		if info, err := os.Lstat(m.path); errors.Is(err, fs.ErrNotExist) {
-			if err := os.Mkdir(m.path, 0o755); err != nil {
+		if info, err := os.Lstat(m.dir); errors.Is(err, fs.ErrNotExist) {
+			if err := os.Mkdir(m.dir, 0o755); err != nil {
 				return err
 			}
 		} else if err != nil || !info.IsDir() {
-			return fmt.Errorf("%s in the image must be a folder", m.path)
+			return fmt.Errorf("%s in the image must be a folder", m.dir)
 		}
-		if err := unix.Mount(m.kind, m.path, m.kind, m.flags, m.options); err != nil {
-			return fmt.Errorf("mount %s: %w", m.path, err)
+		if err := unix.Mount(m.kind, m.dir, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mount %s: %w", m.dir, err)
 		}
 	}
 	return nil
@@ -171,9 +171,9 @@ func (r *rootFS) mountCgroup() error {
 		if err := t.attach(); err != nil {
 			return err
 		}
-		if name := filepath.Base(t.Destination); strings.Contains(name, ",") {
+		if name := path.Base(t.Destination); strings.Contains(name, ",") {
 			for controller := range strings.SplitSeq(name, ",") {
-				if err := os.Symlink(name, filepath.Join(dir, controller)); err != nil {
+				if err := os.Symlink(name, path.Join(dir, controller)); err != nil {
 					return err
 				}
 			}
@@ -203,7 +203,7 @@ func (r *rootFS) makeDevices() error {
 }
 
 func (d Device) make() error {
-	if dir := filepath.Dir(d.Path); dir != "/dev" {
+	if dir := path.Dir(d.Path); dir != "/dev" {
 		if err := makeDir(dir); err != nil {
 			return err
 		}
@@ -224,13 +224,13 @@ func (r *rootFS) mountVolumes() error {
 }
 
 func (r *rootFS) restrict() error {
-	for _, path := range r.spec.ReadOnlyPaths {
-		err := unix.Mount(path, path, "", unix.MS_BIND|unix.MS_REC, "")
+	for _, file := range r.spec.ReadOnlyPaths {
+		err := unix.Mount(file, file, "", unix.MS_BIND|unix.MS_REC, "")
 		if err == nil {
-			err = makeReadOnly(path, unix.AT_RECURSIVE)
+			err = makeReadOnly(file, unix.AT_RECURSIVE)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("protect %s: %w", path, err)
+			return fmt.Errorf("protect %s: %w", file, err)
 		}
 	}
 	if err := mask(r.spec.MaskedPaths); err != nil || !r.spec.ReadOnlyRoot {
@@ -245,23 +245,23 @@ func mask(paths []string) error {
 	if len(paths) > 0 && (unix.Lstat(os.DevNull, &null) != nil || null.Mode&unix.S_IFMT != unix.S_IFCHR || null.Rdev != unix.Mkdev(1, 3)) {
 		return errors.New("a volume hides /dev/null, which is needed to mask paths")
 	}
-	for _, path := range paths {
-		info, err := os.Stat(path)
+	for _, file := range paths {
+		info, err := os.Stat(file)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			continue
 		case err == nil && info.IsDir():
-			err = unix.Mount("tmpfs", path, "tmpfs", unix.MS_RDONLY, "")
+			err = unix.Mount("tmpfs", file, "tmpfs", unix.MS_RDONLY, "")
 		case err == nil:
-			err = unix.Mount(os.DevNull, path, "", unix.MS_BIND, "")
+			err = unix.Mount(os.DevNull, file, "", unix.MS_BIND, "")
 		}
 		if err != nil {
-			return fmt.Errorf("mask %s: %w", path, err)
+			return fmt.Errorf("mask %s: %w", file, err)
 		}
 	}
 	return nil
 }
 
-func makeReadOnly(path string, flags uint) error {
-	return os.NewSyscallError("make "+path+" read-only", unix.MountSetattr(unix.AT_FDCWD, path, flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+func makeReadOnly(file string, flags uint) error {
+	return os.NewSyscallError("make "+file+" read-only", unix.MountSetattr(unix.AT_FDCWD, file, flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 }

@@ -10,12 +10,13 @@
 // started from a read-only mount, so /proc/PID/exe cannot be written through.
 //
 // Import little here: every import delays the moment when the role takes over.
+// path/filepath alone, which much else imports, would let all of protobuf go first.
 package launch
 
 import (
 	"encoding/base64"
 	"errors"
-	"path/filepath"
+	"path"
 	"strings"
 
 	"cluster.local/proa/internal/node/cgroup"
@@ -77,7 +78,7 @@ type Process struct {
 }
 
 // Save leaves the spec in a container's run directory.
-func (s Spec) Save(dir string) error { return wire.Save(filepath.Join(dir, specFile), s) }
+func (s Spec) Save(dir string) error { return wire.Save(path.Join(dir, specFile), s) }
 
 // Strings survive JSON even if they are not UTF-8, as a Secret in the environment may not be.
 type Strings []string

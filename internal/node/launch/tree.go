@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 )
 
@@ -41,7 +40,7 @@ func (t tree) attach() error {
 	if err := unix.Fstat(t.fd, &stat); err != nil {
 		return err
 	}
-	path, err := securejoin.SecureJoin("/", t.Destination)
+	path, err := resolve("/", t.Destination)
 	if err != nil {
 		return fmt.Errorf("mount at %s: %w", t.Destination, err)
 	}
@@ -62,7 +61,7 @@ func (t tree) attach() error {
 
 // makeDir makes a folder and its parents, inside the root.
 func makeDir(path string) error {
-	path, err := securejoin.SecureJoin("/", path)
+	path, err := resolve("/", path)
 	if err != nil {
 		return err
 	}

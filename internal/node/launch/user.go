@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	securejoin "github.com/cyphar/filepath-securejoin"
 )
 
 // maxAccounts is the largest /etc/passwd or /etc/group that is read.
@@ -52,7 +50,7 @@ func (p *Process) resolveUser(u User, root string) error {
 }
 
 func readAccounts(root, name string) (string, error) {
-	path, err := securejoin.SecureJoin(root, name)
+	path, err := resolve(root, name)
 	if err != nil {
 		return "", err
 	}

@@ -194,13 +194,23 @@ func (r *Runtime) observe(c *container) bool {
 	case ended:
 		r.markExited(c, exit, ok)
 	case ok:
-		r.background(func() {
-			if exit, ok := r.awaitExit(c.Task, func() bool { return true }); ok {
-				r.markExited(c, exit, true)
-			}
-		})
+		r.watch(c)
 	}
 	return ok
+}
+
+func (r *Runtime) watch(c *container) {
+	if !r.admit() {
+		return
+	}
+	release := keeper.HoldOutput(c.Task)
+	go func() {
+		defer r.busy.Done()
+		defer release()
+		if exit, ok := r.awaitExit(c.Task, func() bool { return true }); ok {
+			r.markExited(c, exit, true)
+		}
+	}()
 }
 
 // awaitExit waits for a task's end, through any number of keepers, while it is

@@ -1,7 +1,7 @@
 // Package wire carries messages and descriptors between the runtime's processes,
 // over Unix sockets that keep message boundaries.
 //
-// It does without package net, so that the roles that use it take over the
+// It does without net and path/filepath, so that the roles that use it take over the
 // process before most of the program has been initialised.
 package wire
 
@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"path"
 	"syscall"
 	"time"
 
@@ -54,10 +54,10 @@ func Pair() (*Conn, *os.File, error) {
 	return Adopt(fds[0]), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// Listen replaces the socket at path, and returns it for a child to inherit.
-func Listen(path string) (*os.File, error) {
-	_ = os.Remove(path) // binding reports what matters
-	fd, err := socketAt(path, func(fd int, addr unix.Sockaddr) error {
+// Listen replaces the socket file, and returns it for a child to inherit.
+func Listen(file string) (*os.File, error) {
+	_ = os.Remove(file) // binding reports what matters
+	fd, err := socketAt(file, func(fd int, addr unix.Sockaddr) error {
 		if err := unix.Bind(fd, addr); err != nil {
 			return err
 		}
@@ -66,12 +66,12 @@ func Listen(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), path), nil
+	return os.NewFile(uintptr(fd), file), nil
 }
 
-// Dial connects to the socket at path.
-func Dial(path string) (*Conn, error) {
-	fd, err := socketAt(path, func(fd int, addr unix.Sockaddr) error {
+// Dial connects to the socket file.
+func Dial(file string) (*Conn, error) {
+	fd, err := socketAt(file, func(fd int, addr unix.Sockaddr) error {
 		if err := unix.Connect(fd, addr); err != nil {
 			return err
 		}
@@ -83,20 +83,20 @@ func Dial(path string) (*Conn, error) {
 	return Adopt(fd), nil
 }
 
-// socketAt names path through its folder's descriptor, since an address holds only 107 bytes.
-func socketAt(path string, use func(fd int, addr unix.Sockaddr) error) (int, error) {
-	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_CLOEXEC, 0)
+// socketAt names a file through its folder's descriptor, since an address holds only 107 bytes.
+func socketAt(file string, use func(fd int, addr unix.Sockaddr) error) (int, error) {
+	dir, err := unix.Open(path.Dir(file), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return 0, fmt.Errorf("socket %s: %w", path, err)
+		return 0, fmt.Errorf("socket %s: %w", file, err)
 	}
 	defer unix.Close(dir)
 	fd, err := unix.Socket(unix.AF_UNIX, socketType, 0)
 	if err != nil {
-		return 0, fmt.Errorf("socket %s: %w", path, err)
+		return 0, fmt.Errorf("socket %s: %w", file, err)
 	}
-	if err := use(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path))}); err != nil {
+	if err := use(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir, path.Base(file))}); err != nil {
 		unix.Close(fd)
-		return 0, fmt.Errorf("socket %s: %w", path, err)
+		return 0, fmt.Errorf("socket %s: %w", file, err)
 	}
 	return fd, nil
 }
