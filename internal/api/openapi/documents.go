@@ -98,9 +98,22 @@ func (d *Documents) install(crds []*apiextensionsv1.CustomResourceDefinition) er
 }
 
 func (d *Documents) configV3() *common.OpenAPIV3Config {
-	config := genericserver.DefaultOpenAPIV3Config(Definitions(d.source.Types), apiopenapi.NewDefinitionNamer(d.source.Schemes...))
+	config := genericserver.DefaultOpenAPIV3Config(Definitions(d.source.Types), d.namer())
 	config.Info.Title, config.Info.Version = "Kubernetes", d.source.Version
 	return config
+}
+
+// namer labels definitions with their kinds, leaving out the internal versions.
+func (d *Documents) namer() *apiopenapi.DefinitionNamer {
+	served := runtime.NewScheme()
+	for _, scheme := range d.source.Schemes {
+		for gvk, t := range scheme.AllKnownTypes() {
+			if gvk.Version != runtime.APIVersionInternal {
+				served.AddKnownTypeWithName(gvk, reflect.New(t).Interface().(runtime.Object))
+			}
+		}
+	}
+	return apiopenapi.NewDefinitionNamer(served)
 }
 
 // refreshV3 replaces the documents of the CRD groups that have changed, and
@@ -150,7 +163,7 @@ func customDocumentV3(crds []*apiextensionsv1.CustomResourceDefinition, version 
 
 func (d *Documents) documentV2(crds []*apiextensionsv1.CustomResourceDefinition) cached.Value[*spec.Swagger] {
 	return lazily(func() (*spec.Swagger, error) {
-		config := genericserver.DefaultOpenAPIConfig(Definitions(d.source.Types), apiopenapi.NewDefinitionNamer(d.source.Schemes...))
+		config := genericserver.DefaultOpenAPIConfig(Definitions(d.source.Types), d.namer())
 		config.Info.Title, config.Info.Version = "Kubernetes", d.source.Version
 		builtIn, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(d.source.Services), config)
 		if err != nil {

@@ -47,7 +47,12 @@ var (
 	}
 
 	// A field is required unless it is omitted when empty, or listed here.
-	optionalFields = []string{}
+	optionalFields = []string{
+		"authentication.TokenRequestSpec.boundObjectRef", "authentication.TokenRequestSpec.expirationSeconds",
+		"core.ContainerImage.names", "core.Event.reportingComponent", "core.Event.reportingInstance", "core.GRPCAction.service",
+		"core.NodeRuntimeHandler.name", "core.ProjectedVolumeSource.sources", "core.TypedLocalObjectReference.apiGroup",
+		"core.TypedObjectReference.apiGroup", "discovery.EndpointSlice.ports", "rbac.ClusterRole.rules", "rbac.Role.rules",
+	}
 )
 
 // mark adds to a field's schema how patches and apply treat it.
