@@ -10,6 +10,9 @@ import (
 	"cluster.local/proa/internal/mesh/spiffe"
 )
 
+// maxDials bounds the new sessions that one connection tries.
+const maxDials = 16
+
 // A Peer is a workload to tunnel to.
 type Peer struct {
 	Address  netip.Addr
@@ -41,25 +44,31 @@ func NewPool(dial func(Peer) (*Session, error)) *Pool {
 func (p *Pool) Connect(ctx context.Context, peer Peer, port uint16) (*Stream, error) {
 	authority := netip.AddrPortFrom(peer.Address, port).String()
 	p.mu.Lock()
-	sessions := slices.Clone(p.sessions[peer])
+	tried := slices.Clone(p.sessions[peer])
 	p.mu.Unlock()
-	for _, session := range sessions {
+	for _, session := range tried {
 		// A session may turn out to have ended before the peer saw the request.
 		stream, err := session.Connect(ctx, authority)
 		if err == nil || !errors.Is(err, errFull) && !session.ended() {
 			return stream, err
 		}
 	}
-	a := p.join(peer, sessions)
-	select {
-	case <-a.done:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	for range maxDials {
+		a := p.join(peer, tried)
+		select {
+		case <-a.done:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if a.err != nil {
+			return nil, a.err
+		}
+		if stream, err := a.session.Connect(ctx, authority); !errors.Is(err, errFull) {
+			return stream, err
+		}
+		tried = append(tried, a.session) // others who waited for it have filled it
 	}
-	if a.err != nil {
-		return nil, a.err
-	}
-	return a.session.Connect(ctx, authority)
+	return nil, errFull
 }
 
 // join returns an attempt that yields a session other than those tried.
@@ -70,10 +79,11 @@ func (p *Pool) join(peer Peer, tried []*Session) *attempt {
 		return a
 	}
 	a := &attempt{done: make(chan struct{})}
-	if sessions := p.sessions[peer]; len(sessions) > 0 && !slices.Contains(tried, sessions[len(sessions)-1]) {
-		a.session = sessions[len(sessions)-1]
-		close(a.done)
-		return a
+	for _, a.session = range p.sessions[peer] {
+		if !slices.Contains(tried, a.session) {
+			close(a.done)
+			return a
+		}
 	}
 	p.dialing[peer] = a
 	go func() {

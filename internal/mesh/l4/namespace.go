@@ -112,23 +112,17 @@ func (n *namespace) listen(ctx context.Context, address netip.AddrPort) (*net.TC
 
 // dial connects from the pod, past its capture.
 func (n *namespace) dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	return n.connect(ctx, to, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, capture.NetworkMark) })
+	return n.connect(ctx, n.address, to, capture.NetworkMark)
 }
 
 // dialAs connects to the pod's application from a client's address.
 func (n *namespace) dialAs(ctx context.Context, client netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
-	return n.connect(ctx, to, func(fd int) error {
-		return errors.Join(
-			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, capture.DeliveryMark),
-			unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1),
-			unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1),
-			unix.Bind(fd, &unix.SockaddrInet4{Addr: client.As4()}))
-	})
+	return n.connect(ctx, client, to, capture.DeliveryMark)
 }
 
 // connect leaves the pod as soon as the socket exists, so that no thread is
 // held while the connection is made.
-func (n *namespace) connect(ctx context.Context, to netip.AddrPort, prepare func(fd int) error) (*net.TCPConn, error) {
+func (n *namespace) connect(ctx context.Context, from netip.Addr, to netip.AddrPort, mark int) (*net.TCPConn, error) {
 	leave, err := n.enter()
 	if err != nil {
 		return nil, err
@@ -136,15 +130,20 @@ func (n *namespace) connect(ctx context.Context, to netip.AddrPort, prepare func
 	defer leave()
 	thread := unix.Gettid()
 	dialer := net.Dialer{Timeout: connectTimeout, Control: func(_, _ string, raw syscall.RawConn) error {
-		// The dialer makes a second socket if the first connected to itself.
+		// The dialer tries a second socket, outside the pod, if it found no port.
 		if unix.Gettid() != thread {
-			return errors.New("the socket was made outside the pod")
+			return errors.New("no local port is free")
 		}
 		thread = 0
 		leave()
-		return withFD(raw, prepare)
+		return withFD(raw, func(fd int) error {
+			return errors.Join(
+				unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark),
+				unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1),
+				unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1))
+		})
 	}}
-	return dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, to)
+	return dialer.DialTCP(ctx, "tcp4", netip.AddrPortFrom(from, 0), to)
 }
 
 func remoteAddress(conn *net.TCPConn) netip.AddrPort {
