@@ -97,6 +97,9 @@ func ReadExit(dir string) (Exit, bool) {
 	return exit, err == nil
 }
 
+// Begun reports whether a keeper has been asked to start the task in a run directory.
+func Begun(dir string) bool { return unix.Access(filepath.Join(dir, streamNames[0]), unix.F_OK) == nil }
+
 type keeper struct {
 	mu    sync.Mutex
 	tasks map[string]*task // by run directory, until they end

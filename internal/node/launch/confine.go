@@ -49,6 +49,10 @@ func resetInherited() error {
 	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU} {
 		setDisposition(signal, defaultSignal)
 	}
+	// Leave the session keyring. Where the call is absent or filtered, it is for the container too.
+	if _, _, errno := unix.Syscall(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0); errno != 0 && errno != unix.ENOSYS && errno != unix.EPERM {
+		return fmt.Errorf("make a session keyring: %w", errno)
+	}
 	var files syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
 		return err

@@ -118,19 +118,22 @@ type node struct {
 
 var nodes atomic.Int32
 
+func openNode(ctx context.Context, t testing.TB, dir, cgroupName string) *node {
+	n := &node{t: t, ctx: ctx, dir: dir, network: &loopback{attached: map[string]bool{}}}
+	n.cfg = runtime.Config{
+		StateDir: filepath.Join(dir, "state, with: odd characters"), RunDir: filepath.Join(dir, "run"), LogDir: filepath.Join(dir, "log"),
+		CgroupName: cgroupName, Images: must(image.Open(filepath.Join(dir, "images"), nil)), Network: n.network,
+	}
+	return n
+}
+
 func newNode(t testing.TB) *node {
 	t.Helper()
 	if _, err := exec.LookPath("busybox"); err != nil {
 		t.Fatal("these tests need busybox-static")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	dir := t.TempDir()
-	n := &node{t: t, ctx: ctx, dir: dir, network: &loopback{attached: map[string]bool{}}}
-	n.cfg = runtime.Config{
-		StateDir: filepath.Join(dir, "state, with: odd characters"), RunDir: filepath.Join(dir, "run"), LogDir: filepath.Join(dir, "log"),
-		CgroupName: fmt.Sprintf("proa-test-%d-%d", os.Getpid(), nodes.Add(1)),
-		Images:     must(image.Open(filepath.Join(dir, "images"), nil)), Network: n.network,
-	}
+	n := openNode(ctx, t, t.TempDir(), fmt.Sprintf("proa-test-%d-%d", os.Getpid(), nodes.Add(1)))
 	n.check(os.Mkdir(n.cfg.RunDir, 0o700))
 	n.check(unix.Mount("tmpfs", n.cfg.RunDir, "tmpfs", 0, ""))
 	must(n.cfg.Images.Import(ctx, bytes.NewReader(busyboxArchive())))

@@ -115,20 +115,32 @@ func (r *Runtime) restore(sandboxes map[string]sandboxRecord, containers map[str
 	}
 	// The maps are complete before any goroutine starts.
 	for _, c := range r.containersOf(nil) {
+		r.finishStart(c)
 		r.observe(c)
 	}
 	for id, record := range sandboxes {
-		switch {
-		case record.Phase == creating:
+		switch record.Phase {
+		case creating:
 			r.background(func() {
 				<-r.recovered
 				if _, err := r.RemovePodSandbox(r.life, &cri.RemovePodSandboxRequest{PodSandboxId: id}); err != nil {
 					r.log.Warn("cannot remove a half-made sandbox", "sandbox", id, "err", err)
 				}
 			})
-		case record.Phase == ready:
+		case ready:
 			r.watchInit(r.findSandbox(id))
 		}
+	}
+}
+
+// finishStart waits for a start that the keeper has in hand, so that a container
+// that is about to run is not taken for one that was never started.
+func (r *Runtime) finishStart(c *container) {
+	if _, started := keeper.ReadStarted(c.Task.Dir); started || !keeper.Begun(c.Task.Dir) {
+		return
+	}
+	if err := r.keeper.Start(r.life, c.Task); err != nil {
+		r.log.Warn("cannot learn whether a container started", "container", c.id, "err", err)
 	}
 }
 

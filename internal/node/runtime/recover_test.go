@@ -1,9 +1,12 @@
 package runtime_test
 
 import (
+	"bufio"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -54,6 +57,49 @@ func TestANewRuntimeFindsWhatHappenedMeanwhile(t *testing.T) {
 	must(n.StartContainer(n.ctx, &cri.StartContainerRequest{ContainerId: unstarted}))
 	equal(t, "output", n.output(unstarted), "late")
 	n.remove(pod)
+	n.wantNothingLeft()
+}
+
+// churn is the server that TestAKilledServerLeaksNothing kills. It prints a line before each step.
+func churn(n *node) {
+	n.start()
+	for {
+		fmt.Println("sandbox")
+		pod := n.pod()
+		fmt.Println("create")
+		c := must(n.tryCreate(pod, idle))
+		fmt.Println("start")
+		must(n.StartContainer(n.ctx, &cri.StartContainerRequest{ContainerId: c}))
+		fmt.Println("remove")
+		n.remove(pod)
+	}
+}
+
+func TestAKilledServerLeaksNothing(t *testing.T) {
+	if dir := os.Getenv("PROA_TEST_NODE"); dir != "" {
+		churn(openNode(t.Context(), t, dir, os.Getenv("PROA_TEST_CGROUP")))
+	}
+	n := newNode(t)
+	healthy := n.run(n.pod(), idle)
+	before := n.status(healthy).String()
+	for steps := range 8 {
+		n.stop()
+		server := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
+		server.Env = append(os.Environ(), "PROA_TEST_NODE="+n.dir, "PROA_TEST_CGROUP="+n.cfg.CgroupName)
+		lines := bufio.NewReader(must(server.StdoutPipe()))
+		n.check(server.Start())
+		for range steps + 1 {
+			must(lines.ReadString('\n'))
+		}
+		n.check(server.Process.Kill())
+		wantError(t, server.Wait(), "killed")
+		n.start()
+		equal(t, "the healthy container", n.status(healthy).String(), before)
+	}
+	for _, pod := range n.pods() {
+		n.remove(pod.Id)
+	}
+	n.awaitSweep()
 	n.wantNothingLeft()
 }
 
@@ -135,14 +181,19 @@ func TestLeftoversAreSweptAfterAReboot(t *testing.T) {
 	n.check(unix.Unmount(n.cfg.RunDir, unix.MNT_DETACH))
 	n.check(unix.Mount("tmpfs", n.cfg.RunDir, "tmpfs", 0, ""))
 	clear(n.network.attached)
+	n.start()
+	n.awaitSweep()
+	n.wantNothingLeft()
+}
 
-	// The hold on the image is the last thing to go.
+// awaitSweep waits until no image is held, which is the last thing that a sweep sees to.
+func (n *node) awaitSweep() {
 	watch := must(unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK))
 	deletions := os.NewFile(uintptr(watch), "inotify")
 	defer deletions.Close()
 	must(unix.InotifyAddWatch(watch, filepath.Join(n.dir, "images", "holds", n.cfg.CgroupName), unix.IN_DELETE))
 	n.check(deletions.SetReadDeadline(time.Now().Add(patience)))
-	n.start()
-	must(deletions.Read(make([]byte, 4096)))
-	n.wantNothingLeft()
+	for len(must(n.cfg.Images.Holds(n.cfg.CgroupName))) > 0 {
+		must(deletions.Read(make([]byte, 4096)))
+	}
 }

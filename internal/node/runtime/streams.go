@@ -17,7 +17,8 @@ import (
 type TerminalSize struct{ Width, Height uint16 }
 
 // Streams are a client's ends of a process's streams; nil means absent.
-// A read of Stdin may still be pending when the call that took them returns.
+// A read of Stdin may still be pending when the call that took them returns,
+// and so may a write, if the call was cancelled.
 type Streams struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer // a terminal has only Stdout

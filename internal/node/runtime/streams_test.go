@@ -79,6 +79,20 @@ func TestExec(t *testing.T) {
 	wantError(t, err, "not running")
 }
 
+func TestAStalledClientDoesNotOutlastItsContext(t *testing.T) {
+	n := newNode(t)
+	c := n.run(n.pod(), idle)
+	ctx, cancel := context.WithCancel(n.ctx)
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		must(r.Read(make([]byte, 1))) // and no more
+		cancel()
+	}()
+	_, err := n.ExecStream(ctx, c, []string{"yes"}, runtime.Streams{Stdout: w})
+	wantError(t, err, "context canceled")
+}
+
 // converse drives a shell on a terminal, which ends with exit code 5.
 func converse(t *testing.T, connect func(runtime.Streams)) {
 	resize := make(chan runtime.TerminalSize, 1)

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"time"
@@ -12,8 +14,10 @@ import (
 // maxBacklog is the most that an unprivileged process can leave in a pipe.
 const maxBacklog = 1 << 20
 
+type buffer [32 << 10]byte
+
 // buffers are borrowed for one read, so that a quiet stream costs no memory.
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // Relay passes a process's output, from a non-blocking pipe or terminal, to
 // deliver, which must not keep it. It returns when the stream or its process ends.
@@ -22,25 +26,40 @@ func Relay(stream *os.File, deliver func([]byte)) {
 	if err != nil {
 		return
 	}
-	var n int
-	read := func(fd int) (err error) {
-		buf := buffers.Get().(*[32 << 10]byte)
-		defer buffers.Put(buf)
-		if n, err = unix.Read(fd, buf[:]); n > 0 {
-			deliver(buf[:n])
+	for err == nil {
+		_, err = pass(raw.Read, deliver)
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	withoutWaiting := func(read func(fd uintptr) bool) error { return raw.Control(func(fd uintptr) { read(fd) }) }
+	for left := maxBacklog; left > 0; {
+		n, err := pass(withoutWaiting, deliver)
+		if err != nil {
+			return
 		}
-		return err
+		left -= n
 	}
-	for err = Retry(raw.Read, read); err == nil && n > 0; {
-		err = Retry(raw.Read, read)
+}
+
+// pass delivers one read. It lets go of the stream first, so that a stalled
+// receiver does not hold up whoever closes it.
+func pass(wait func(func(fd uintptr) bool) error, deliver func([]byte)) (n int, err error) {
+	var buf *buffer
+	err = Retry(wait, func(fd int) (err error) {
+		buf = buffers.Get().(*buffer)
+		if n, err = unix.Read(fd, buf[:]); n > 0 {
+			return nil
+		}
+		buffers.Put(buf)
+		buf = nil
+		return cmp.Or(err, io.EOF)
+	})
+	if err == nil {
+		deliver(buf[:n])
+		buffers.Put(buf)
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		_ = raw.Control(func(fd uintptr) { // fails only if the stream is closed
-			for left := maxBacklog; left > 0 && read(int(fd)) == nil && n > 0; {
-				left -= n
-			}
-		})
-	}
+	return n, err
 }
 
 // Finish tells Relay that the process has ended: it delivers what is waiting

@@ -1,8 +1,8 @@
 // Package wire carries messages and descriptors between the runtime's processes,
 // over Unix sockets that keep message boundaries.
 //
-// It does without net and path/filepath, so that the roles that use it take over the
-// process before most of the program has been initialised.
+// It does without net and path/filepath, so that the roles that use it take over
+// the process before most of the program has been initialised.
 package wire
 
 import (
