@@ -29,6 +29,10 @@ const patience = 30 * time.Second
 var shared *testServer
 
 func TestMain(m *testing.M) {
+	if dir := os.Getenv(victimDir); dir != "" {
+		fmt.Fprintln(os.Stderr, writeUntilKilled(dir))
+		os.Exit(1)
+	}
 	dir, err := os.MkdirTemp("", "proa-api-")
 	if err == nil {
 		shared, err = startServer(dir)

@@ -85,7 +85,7 @@ func (s *Server) genericConfig(objects *store.Store, registry *kinds.Registry, p
 	c.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(generatedopenapi.GetOpenAPIDefinitions, apiopenapi.NewDefinitionNamer(extensions.Scheme))
 
 	// All of these cost something while idle, and nothing reads what they make.
-	c.EnableMetrics, c.EnableProfiling, c.EnableIndex = false, false, false
+	c.EnableMetrics, c.EnableProfiling = false, false
 	c.StorageObjectCountTracker = nil
 	c.DisabledPostStartHooks.Insert("max-in-flight-filter", "crd-informer-synced")
 	return c

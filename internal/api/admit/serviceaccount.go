@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	defaultAccount = "default"
 	// A namespace's default account is made by a controller, just after it.
 	defaultAccountWait = 2 * time.Second
+
+	enforceMountableSecrets = "kubernetes.io/enforce-mountable-secrets"
 
 	tokenVolumePrefix = "kube-api-access-"
 	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -41,6 +44,9 @@ func (s serviceAccounts) admit(ctx context.Context, a admission.Attributes) erro
 	account, err := s.find(ctx, a.GetNamespace(), spec.ServiceAccountName)
 	if err != nil {
 		return admission.NewForbidden(a, fmt.Errorf("error looking up service account %s/%s: %w", a.GetNamespace(), spec.ServiceAccountName, err))
+	}
+	if enforced, _ := strconv.ParseBool(account.Annotations[enforceMountableSecrets]); enforced {
+		return admission.NewForbidden(a, fmt.Errorf("service account %s has the annotation %s, which proa cannot enforce; remove it, and keep the secrets in another namespace", account.Name, enforceMountableSecrets))
 	}
 	if len(spec.ImagePullSecrets) == 0 {
 		spec.ImagePullSecrets = account.ImagePullSecrets

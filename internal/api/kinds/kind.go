@@ -85,11 +85,14 @@ type kind[T object] struct {
 	// Grace, if set, returns the seconds an object gets to stop when deleted.
 	Grace func(obj T, requested *int64) int64
 
-	// Validate checks every version of an object, and the next two the step from
-	// one to the next. They see the root of the object.
+	// Validate checks every version of an object. The others add to it for a new
+	// object and for an update, or take its place for a write of the status.
 	Validate                       func(check.Field, T)
 	ValidateCreate                 func(check.Field, T)
 	ValidateUpdate, ValidateStatus func(f check.Field, obj, old T)
+
+	// Warn names what the object sets and the API does not act on.
+	Warn func(T) []string
 
 	// Fields are what can be selected on, beside name and namespace.
 	Fields func(T) fields.Set

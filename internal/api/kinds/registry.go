@@ -86,7 +86,19 @@ func (r *Registry) serveBelow(parent *resource, name string, endpoint rest.Stora
 
 func (r *Registry) storageCodec(version schema.GroupVersion) runtime.Codec {
 	format := protobuf.NewSerializer(r.Scheme, r.Scheme)
-	return r.Codecs.CodecForVersions(format, format, version, runtime.InternalGroupVersioner)
+	return kindless{r.Codecs.CodecForVersions(format, format, version, runtime.InternalGroupVersioner)}
+}
+
+// kindless decodes objects without their apiVersion and kind, as a conversion to
+// an internal type would. The items of a list then go out without them.
+type kindless struct{ runtime.Codec }
+
+func (c kindless) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	obj, gvk, err := c.Codec.Decode(data, defaults, into)
+	if err == nil {
+		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	}
+	return obj, gvk, err
 }
 
 // Types returns the types that the endpoints take and return.

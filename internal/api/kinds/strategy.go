@@ -39,9 +39,16 @@ func (strategy[T]) GenerateName(base string) string {
 
 func (strategy[T]) Canonicalize(runtime.Object) {}
 
-func (strategy[T]) WarningsOnCreate(context.Context, runtime.Object) []string { return nil }
+func (s strategy[T]) WarningsOnCreate(_ context.Context, obj runtime.Object) []string {
+	if s.kind.Warn == nil {
+		return nil
+	}
+	return s.kind.Warn(obj.(T))
+}
 
-func (strategy[T]) WarningsOnUpdate(_ context.Context, _, _ runtime.Object) []string { return nil }
+func (s strategy[T]) WarningsOnUpdate(ctx context.Context, obj, _ runtime.Object) []string {
+	return s.WarningsOnCreate(ctx, obj)
+}
 
 // GetResetFields keeps a writer from owning what its write cannot change.
 func (s strategy[T]) GetResetFields() resetFields {

@@ -3,6 +3,7 @@ package openapi
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,22 +13,24 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	smdschema "sigs.k8s.io/structured-merge-diff/v6/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
 // A TypeConverter gives field management the schemas of the built-in kinds.
 type TypeConverter struct {
-	load func() (managedfields.TypeConverter, error)
+	scheme *runtime.Scheme
+	parser func() (*typed.Parser, error)
 }
 
 // NewTypeConverter returns a converter for the given types of the scheme. It
 // builds its schema on first use.
 func NewTypeConverter(scheme *runtime.Scheme, roots []reflect.Type) TypeConverter {
-	return TypeConverter{load: sync.OnceValues(func() (managedfields.TypeConverter, error) {
+	return TypeConverter{scheme, sync.OnceValues(func() (*typed.Parser, error) {
 		schema, err := mergeSchema(roots)
 		if err != nil {
 			return nil, fmt.Errorf("build the schema for server-side apply: %w", err)
 		}
-		return managedfields.NewSchemeTypeConverter(scheme, &typed.Parser{Schema: smdschema.Schema{Types: schema.Types}}), nil
+		return &typed.Parser{Schema: smdschema.Schema{Types: schema.Types}}, nil
 	})}
 }
 
@@ -51,18 +54,24 @@ func mergeSchema(roots []reflect.Type) (*smdschema.Schema, error) {
 
 // ObjectToTyped implements managedfields.TypeConverter.
 func (c TypeConverter) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptions) (*typed.TypedValue, error) {
-	converter, err := c.load()
+	parser, err := c.parser()
 	if err != nil {
 		return nil, err
 	}
-	return converter.ObjectToTyped(obj, opts...)
+	model, isStruct := obj.(util.OpenAPIModelNamer)
+	if !isStruct || !slices.Contains(opts, typed.AllowDuplicates) {
+		return managedfields.NewSchemeTypeConverter(c.scheme, parser).ObjectToTyped(obj, opts...)
+	}
+	// The schema was made from this very struct, so checking one against the
+	// other could only find duplicate list keys, which the caller allows.
+	content, err := value.NewValueReflect(obj)
+	if err != nil {
+		return nil, err
+	}
+	return typed.AsTypedUnvalidated(content, &parser.Schema, smdschema.TypeRef{NamedType: new(model.OpenAPIModelName())}), nil
 }
 
 // TypedToObject implements managedfields.TypeConverter.
-func (c TypeConverter) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {
-	converter, err := c.load()
-	if err != nil {
-		return nil, err
-	}
-	return converter.TypedToObject(value)
+func (c TypeConverter) TypedToObject(content *typed.TypedValue) (runtime.Object, error) {
+	return managedfields.NewDeducedTypeConverter().TypedToObject(content) // It needs no schema.
 }

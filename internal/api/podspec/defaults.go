@@ -54,7 +54,9 @@ func DefaultPod(spec *corev1.PodSpec) {
 }
 
 func defaultContainer(c *corev1.Container) {
-	c.ImagePullPolicy = cmp.Or(c.ImagePullPolicy, pullPolicy(c.Image))
+	if c.ImagePullPolicy == "" {
+		c.ImagePullPolicy = pullPolicy(c.Image)
+	}
 	c.TerminationMessagePath = cmp.Or(c.TerminationMessagePath, corev1.TerminationMessagePathDefault)
 	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageReadFile)
 	roundUp(c.Resources.Limits, c.Resources.Requests)
@@ -138,8 +140,8 @@ func defaultVolume(v *corev1.VolumeSource) {
 	if v.Projected != nil {
 		defaultProjected(v.Projected)
 	}
-	if v.Image != nil {
-		v.Image.PullPolicy = cmp.Or(v.Image.PullPolicy, pullPolicy(v.Image.Reference))
+	if v.Image != nil && v.Image.PullPolicy == "" {
+		v.Image.PullPolicy = pullPolicy(v.Image.Reference)
 	}
 	if v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil {
 		claim := &v.Ephemeral.VolumeClaimTemplate.Spec

@@ -10,9 +10,11 @@ import (
 	"iter"
 	"math"
 	"strings"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 )
@@ -120,5 +122,8 @@ func validateResolver(f check.Field, config *corev1.PodDNSConfig) {
 	}
 	for i, option := range config.Options {
 		f.At("options").Index(i).Present(option.Name)
+		if text := option.Name + ptr.Deref(option.Value, ""); strings.ContainsFunc(text, unicode.IsControl) {
+			f.At("options").Index(i).Invalid(text, "must not contain control characters")
+		}
 	}
 }

@@ -47,6 +47,7 @@ func (f *feed) follow() clientv3.WatchChan {
 }
 
 func (f *feed) run(ctx context.Context, responses clientv3.WatchChan, stopped <-chan struct{}) error {
+	defer f.endWatches()
 	for {
 		select {
 		case <-ctx.Done():
@@ -61,6 +62,16 @@ func (f *feed) run(ctx context.Context, responses clientv3.WatchChan, stopped <-
 				return fmt.Errorf("watch the store: %w", err)
 			}
 			f.publish(response.Events)
+		}
+	}
+}
+
+func (f *feed) endWatches() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, watchers := range f.watchers {
+		for w := range watchers {
+			w.cancel()
 		}
 	}
 }
