@@ -18,10 +18,11 @@ func downCommand(where *location) *cobra.Command {
 		grace time.Duration
 	)
 	cmd := &cobra.Command{
-		Use:   "down",
-		Short: "Stop a local cluster and its pods",
-		Long:  "Stop a local cluster and its pods. Its data stays for the next `proa up`, unless purged.",
-		Args:  cobra.NoArgs,
+		Use:     "down",
+		Short:   "Stop a local cluster and its pods",
+		Long:    "Stop a local cluster and its pods. Its data stays for the next `proa up`, unless purged.",
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cluster, err := where.locate()
 			if err != nil {

@@ -29,6 +29,7 @@ It returns when the node is Ready. The cluster becomes the current context in yo
 kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 		Example: "  sudo proa up\n  sudo proa up --name test -f app.yaml",
 		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cluster, err := where.locate()
 			if err != nil {

@@ -176,7 +176,9 @@ func (c *Cluster) publishAPI(wanted uint16) (*os.File, error) {
 		ports = []uint16{wanted}
 	}
 	if lo, err := net.InterfaceByIndex(1); err == nil && lo.Flags&net.FlagUp == 0 {
-		return nil, errors.New("the loopback link is down, and the API is published there; run `ip link set lo up`")
+		if err := raiseLoopback(); err != nil { // as in a network namespace that is brand new
+			return nil, fmt.Errorf("bring up the loopback link: %w", err)
+		}
 	}
 	var err error
 	for _, port := range ports {

@@ -1,0 +1,44 @@
+# Clusters and tests need root, and run in network namespaces of their own.
+
+export CGO_ENABLED := 0
+BIN  := $(CURDIR)/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+# Tests find their programs here, and only their binaries run as root.
+TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
+GO_TEST   := go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)"'
+
+.PHONY: build demo test lint twin bench test-programs clean
+
+build:
+	go build -ldflags='-s -w' -o bin/ ./cmd/proa
+
+demo: build
+	go build -o bin/ ./examples/hello
+	$(SUDO) unshare --net examples/hello/demo.sh bin
+
+test: test-programs
+	$(GO_TEST) ./...
+
+test-programs: build
+	go build -ldflags='-s -w' -o bin/ ./examples/hello ./e2e/tester
+	scripts/fetch-test-programs bin/tools
+
+lint: bin/golangci-lint
+	bin/golangci-lint run ./...
+	go vet ./...
+
+bin/golangci-lint:
+	GOBIN=$(BIN) go install $(LINT)
+
+# The scenarios that use no mesh, on upstream Kubernetes: the proof that they ask the right thing.
+twin: test-programs
+	go test -c -o bin/e2e.test ./e2e
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/twin $(BIN) $(ONLY)
+
+# proa beside upstream Kubernetes, in one run. About seven minutes.
+bench: test-programs
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/compare $(BIN)
+
+clean:
+	rm -rf bin

@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/local"
+)
+
+// TestLocal runs scripts that make clusters of their own, in folders directly
+// under $WORK. kubectl follows the context that `proa up` sets.
+func TestLocal(t *testing.T) {
+	if foreign() {
+		t.Skip("these need proa")
+	}
+	t.Parallel()
+	commands := scriptCommands()
+	commands["proa"] = program("proa")
+	commands["crash"] = crash
+	commands["traces"] = traces
+	commands["publish"] = publish
+	testscript.Run(t, testscript.Params{
+		Dir:  "testdata/local",
+		Cmds: commands,
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("TOOLS", shared.archive("tools"))
+			env.Setenv("REGISTRY", registryHost)
+			env.Defer(func() {
+				records, _ := filepath.Glob(filepath.Join(env.WorkDir, "*", "cluster.json"))
+				for _, record := range records {
+					_ = run(shared.proa(), "down", "--purge", "--grace", "0s", "--data-dir", filepath.Dir(record))
+				}
+			})
+			_, err := installKubectl(env, filepath.Join(env.WorkDir, "kubeconfig"))
+			return err
+		},
+	})
+}
+
+// crash DIR ROLE... kills those processes of a cluster with SIGKILL, and waits for their end.
+func crash(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(ts.Exec("proa", "status", "-o", "json", "--data-dir", args[0]))
+	var status local.Status
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &status))
+	for _, role := range args[1:] {
+		i := slices.IndexFunc(status.Processes, func(p local.Process) bool { return p.Role == role })
+		if i < 0 {
+			ts.Fatalf("the cluster has no %s", role)
+		}
+		pidfd, err := unix.PidfdOpen(status.Processes[i].PID, 0)
+		ts.Check(err)
+		ts.Check(unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0))
+		for n := 0; n <= 0; {
+			n, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
+		}
+		unix.Close(pidfd)
+	}
+}
+
+// traces ID prints whatever on the machine bears a cluster's ID, one to a line.
+// Processes bear it in their cgroup or their mounts.
+func traces(ts *testscript.TestScript, _ bool, args []string) {
+	id := args[0]
+	found := func(kind, what string) { fmt.Fprintln(ts.Stdout(), kind, what) }
+	bears := func(path string) bool {
+		data, _ := os.ReadFile(path)
+		return strings.Contains(string(data), id)
+	}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		if bears(process+"/cgroup") || bears(process+"/mountinfo") {
+			found("process", process)
+		}
+	}
+	ts.Check(filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && strings.Contains(entry.Name(), id) {
+			found("cgroup", path)
+		}
+		return nil
+	}))
+	links, _ := net.Interfaces()
+	for _, link := range links {
+		if full, err := netlink.LinkByIndex(link.Index); err == nil && strings.Contains(full.Attrs().Alias, id) {
+			found("link", link.Name)
+		}
+	}
+	for _, dir := range []string{"/run", "/dev/shm", "/tmp", "/var/lib"} {
+		files, _ := filepath.Glob(filepath.Join(dir, "*"+id+"*"))
+		for _, file := range files {
+			found("file", file)
+		}
+	}
+	found("end", "of traces")
+}
+
+// publish NAME [FILE] puts the tools image in the registry under a name, or in a
+// file as `docker save` would.
+func publish(ts *testscript.TestScript, _ bool, args []string) {
+	dir := ts.MkAbs(".layout")
+	ts.Check(os.MkdirAll(dir, 0o755))
+	ts.Check(ts.Exec("tar", "-xf", shared.archive("tools"), "-C", dir))
+	index, err := layout.ImageIndexFromPath(dir)
+	ts.Check(err)
+	manifest, err := index.IndexManifest()
+	ts.Check(err)
+	image, err := index.Image(manifest.Manifests[0].Digest)
+	ts.Check(err)
+	tag, err := name.NewTag(args[0])
+	ts.Check(err)
+	if len(args) == 2 {
+		ts.Check(tarball.WriteToFile(ts.MkAbs(args[1]), tag, image))
+	} else {
+		ts.Check(remote.Write(tag, image))
+	}
+}
