@@ -176,6 +176,26 @@ func TestAnAnswerBeforeAResetIsDelivered(t *testing.T) {
 	}
 }
 
+func TestASlowReaderGetsAllThatADepartedPodSent(t *testing.T) {
+	const size = 2 << 20 // fits in a stream's window
+	c := newCluster(t)
+	client, server := c.run("mesh", "client"), c.run("mesh", "server")
+	written := make(chan struct{})
+	server.Listen(t, 81, func(conn *net.TCPConn) {
+		defer close(written)
+		_, _ = conn.Write(make([]byte, size))
+	})
+	conn, err := client.Dial("tcp", server.At(81))
+	nettest.Must(t, err)
+	defer conn.Close()
+	nettest.AwaitReady(t, written)
+	nettest.Must(t, c.mesh.Detach(t.Context(), server.ID))
+	nettest.Must(t, c.Network.Detach(t.Context(), server.ID))
+	if n, err := io.Copy(io.Discard, conn); n != size || err != nil {
+		t.Errorf("got %d bytes and error %v, want %d", n, err, size)
+	}
+}
+
 func TestARollingUpdateDropsNoRequest(t *testing.T) {
 	c := newCluster(t)
 	client, old := c.run("mesh", "client"), c.run("mesh", "web0")

@@ -13,8 +13,8 @@ import (
 
 // Relay joins the stream to a socket until both directions have ended, or ctx
 // does. The end of one direction is passed on as a half-close. It returns the
-// bytes sent into the tunnel and received from it. After an error, the caller
-// should reset the socket.
+// bytes sent into the tunnel and received from it. If the peer's data was cut
+// short, closing the socket afterwards resets it.
 func (st *Stream) Relay(ctx context.Context, conn *net.TCPConn) (sent, received int64, err error) {
 	defer context.AfterFunc(ctx, func() {
 		st.fail(context.Cause(ctx))
@@ -28,7 +28,9 @@ func (st *Stream) Relay(ctx context.Context, conn *net.TCPConn) (sent, received 
 			st.fail(uploadErr)
 		}
 	}()
-	received, err = st.download(conn)
+	if received, err = st.download(conn); err != nil {
+		_ = conn.SetLinger(0) // fails only on a socket that is closed already
+	}
 	// What the socket has to say is still sent after it has stopped listening:
 	// it may be the reason.
 	if cause := st.awaitUpload(); cause != nil {

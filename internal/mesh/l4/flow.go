@@ -34,7 +34,7 @@ type party struct {
 }
 
 // carry runs a flow and logs it.
-func (p *pod) carry(f *flow, run func() error) error {
+func (p *pod) carry(f *flow, run func() error) {
 	began := time.Now()
 	f.ctx, f.cancel = context.WithCancelCause(p.ctx)
 	p.mu.Lock()
@@ -51,7 +51,6 @@ func (p *pod) carry(f *flow, run func() error) error {
 	p.mu.Unlock()
 	f.cancel(nil)
 	f.log(p.proxy.log, time.Since(began), err)
-	return err
 }
 
 // log uses the keys of ztunnel's access log.
@@ -86,12 +85,15 @@ func (f *flow) log(log *slog.Logger, took time.Duration, err error) {
 	log.LogAttrs(f.ctx, level, message, attrs...)
 }
 
-// resetOn makes closing a socket a reset if there was an error, so that the
-// application cannot take a broken connection for a finished one.
-func resetOn(err error, conn *net.TCPConn) {
+// resetOn returns err. If there is one, closing the sockets will reset them, so
+// that an application cannot take a broken connection for a finished one.
+func resetOn(err error, conns ...*net.TCPConn) error {
 	if err != nil {
-		_ = conn.SetLinger(0) // fails only on a socket that is closed already
+		for _, conn := range conns {
+			_ = conn.SetLinger(0) // fails only on a socket that is closed already
+		}
 	}
+	return err
 }
 
 // splice joins two sockets in the kernel until both directions have ended.

@@ -24,7 +24,7 @@ func (p *pod) inboundTunnel(conn *net.TCPConn) {
 	err := hbone.Serve(p.ctx, conn, p.credential.ServerConfig(), func(stream *hbone.Stream) {
 		f := p.inboundFlow(client)
 		f.tunnelled, f.destination.identity = true, p.credential.ID
-		_ = p.carry(f, func() error { return p.fromTunnel(f, stream) }) // closing the stream tells the peer
+		p.carry(f, func() error { return p.fromTunnel(f, stream) })
 	})
 	if err != nil && !errors.Is(err, io.EOF) && p.ctx.Err() == nil {
 		p.proxy.log.Warn("tunnel refused", "src.addr", client, "dst.workload", p.Name, "dst.namespace", p.Namespace, "error", err)
@@ -46,10 +46,10 @@ func (p *pod) fromTunnel(f *flow, stream *hbone.Stream) (err error) {
 		return err
 	}
 	defer app.Close()
-	if err = stream.Accept(); err == nil {
-		f.toClient, f.toServer, err = stream.Relay(f.ctx, app)
+	if err := stream.Accept(); err != nil {
+		return resetOn(err, app)
 	}
-	resetOn(err, app)
+	f.toClient, f.toServer, err = stream.Relay(f.ctx, app)
 	return err
 }
 
@@ -66,19 +66,17 @@ func statusFor(err error) int {
 // inboundPlaintext carries a connection from a peer outside the mesh.
 func (p *pod) inboundPlaintext(client *net.TCPConn) {
 	f := p.inboundFlow(remoteAddress(client))
-	resetOn(p.carry(f, func() (err error) {
+	p.carry(f, func() (err error) {
 		if f.destination.address, err = originalDestination(client); err != nil {
-			return err
+			return resetOn(err, client)
 		}
 		app, err := p.deliver(f)
 		if err != nil {
-			return err
+			return resetOn(err, client)
 		}
 		defer app.Close()
-		err = f.splice(client, app)
-		resetOn(err, app)
-		return err
-	}), client)
+		return resetOn(f.splice(client, app), client, app)
+	})
 }
 
 func (p *pod) inboundFlow(client netip.AddrPort) *flow {

@@ -19,19 +19,19 @@ var errOwnPort = errors.New("the port is the proxy's own")
 // outbound carries a connection that the pod's application made.
 func (p *pod) outbound(app *net.TCPConn) {
 	f := &flow{direction: outbound, source: party{address: remoteAddress(app), namespace: p.Namespace, workload: p.Name}}
-	resetOn(p.carry(f, func() error {
+	p.carry(f, func() error {
 		target, err := originalDestination(app)
-		if err != nil {
-			return err
+		if err == nil {
+			err = p.proxy.route(f, target)
 		}
-		if err := p.proxy.route(f, target); err != nil {
-			return err
+		if err != nil {
+			return resetOn(err, app)
 		}
 		if f.tunnelled {
 			return p.viaTunnel(f, app)
 		}
 		return p.viaPlaintext(f, app)
-	}), app)
+	})
 }
 
 // route decides where a flow goes, and whether by HBONE.
@@ -62,7 +62,7 @@ func (p *pod) viaTunnel(f *flow, app *net.TCPConn) (err error) {
 	ctx, cancel := context.WithTimeout(f.ctx, connectTimeout)
 	stream, err := p.tunnels.Connect(ctx, hbone.Peer{Address: f.destination.address.Addr(), Identity: f.destination.identity}, f.destination.address.Port())
 	if cancel(); err != nil {
-		return err
+		return resetOn(err, app)
 	}
 	defer stream.Close()
 	f.toServer, f.toClient, err = stream.Relay(f.ctx, app)
@@ -80,10 +80,8 @@ func (p *pod) dialTunnel(peer hbone.Peer) (*hbone.Session, error) {
 func (p *pod) viaPlaintext(f *flow, app *net.TCPConn) error {
 	server, err := p.ns.dial(f.ctx, f.destination.address)
 	if err != nil {
-		return err
+		return resetOn(err, app)
 	}
 	defer server.Close()
-	err = f.splice(app, server)
-	resetOn(err, server)
-	return err
+	return resetOn(f.splice(app, server), app, server)
 }
