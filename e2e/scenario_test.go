@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -17,7 +18,7 @@ import (
 )
 
 // patience bounds every wait. It is reached only when a test fails.
-const patience = 3 * time.Minute
+var patience = flag.Duration("patience", 3*time.Minute, "how long `eventually` waits")
 
 func TestTwin(t *testing.T) { runScenarios(t, "testdata/twin") }
 
@@ -117,7 +118,7 @@ func eventually(ts *testscript.TestScript, negated bool, args []string) {
 	}
 	pattern, err := regexp.Compile("(?m)" + args[0])
 	ts.Check(err)
-	deadline := time.After(patience)
+	deadline := time.After(*patience)
 	for pace := time.Tick(100 * time.Millisecond); ; {
 		err := ts.Exec(args[1], args[2:]...)
 		if (err != nil) == negated && pattern.MatchString(ts.ReadFile("stdout")+ts.ReadFile("stderr")) {
@@ -126,7 +127,7 @@ func eventually(ts *testscript.TestScript, negated bool, args []string) {
 		select {
 		case <-pace:
 		case <-deadline:
-			ts.Fatalf("no match for %s within %s", args[0], patience)
+			ts.Fatalf("no match for %s within %s", args[0], *patience)
 		}
 	}
 }

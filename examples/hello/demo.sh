@@ -13,7 +13,7 @@ step() { printf '\n== %s\n' "$*"; }
 # Prints the newest line that backend's proxy logged about a caller, once there is one.
 proxy_log() {
   for _ in {1..100}; do
-    grep "direction=inbound.*src.identity=spiffe://cluster.local/ns/hello/sa/$1" "$work"/cluster/nodes/*/log/proa/proxy.log |
+    grep "src.identity=spiffe://cluster.local/ns/hello/sa/$1 .*direction=inbound" "$work"/cluster/nodes/*/log/proa/proxy.log |
       tail -n 1 | grep -oE '(src\.identity|dst\.identity|error)=("[^"]*"|\S+)' | sed 's/^/   proxy: /' && return
     sleep 0.05
   done

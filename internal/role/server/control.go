@@ -13,12 +13,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/census"
-	"cluster.local/proa/internal/control/deployment"
 	"cluster.local/proa/internal/control/endpointslice"
 	"cluster.local/proa/internal/control/garbage"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/namespace"
-	"cluster.local/proa/internal/control/replicaset"
 	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/control/serviceaccount"
 	"cluster.local/proa/internal/mesh/controlplane"
@@ -29,15 +27,13 @@ func (w *wiring) wireControllers() error {
 	identity := w.api.ClientConfig("system:kube-controller-manager")
 	client, clientErr := loop.NewClient(identity)
 	schedulerClient, schedulerClientErr := loop.NewClient(w.api.ClientConfig("system:kube-scheduler"))
-	deployments, deploymentsErr := deployment.New(shared)
-	replicaSets, replicaSetsErr := replicaset.New(shared)
 	placement, placementErr := scheduler.New(shared)
 	objects, censusErr := census.New(census.Config{Client: identity, Used: w.api.UsedResources, Shared: w.sharedInformers()}, log)
-	if err := errors.Join(clientErr, schedulerClientErr, deploymentsErr, replicaSetsErr, placementErr, censusErr); err != nil {
+	if err := errors.Join(clientErr, schedulerClientErr, placementErr, censusErr); err != nil {
 		return err
 	}
 
-	for _, c := range []loop.Controller{deployments, replicaSets, endpointslice.New(shared), serviceaccount.New(shared, w.ca.CertPEM())} {
+	for _, c := range []loop.Controller{endpointslice.New(shared), serviceaccount.New(shared, w.ca.CertPEM())} {
 		w.add(c.Name, loop.New(c, client, log).Run)
 	}
 	w.add("scheduler", loop.New(placement, schedulerClient, log).Run)
@@ -46,7 +42,7 @@ func (w *wiring) wireControllers() error {
 	w.add("census", objects.Run)
 	w.add("controller events", client.Run)
 	w.add("scheduler events", schedulerClient.Run)
-	return nil
+	return w.wireWorkloads(client)
 }
 
 // sharedInformers are those that some part of a server runs in any case.
