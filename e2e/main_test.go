@@ -1,7 +1,7 @@
 // Package e2e tests proa as its users meet it, in txtar scripts under testdata:
 //
 //	twin   drive any cluster through a kubeconfig, and pass on upstream Kubernetes too
-//	mesh   do the same, and need an ambient mesh or something else that only proa has
+//	proa   do the same, and need the mesh or something else that upstream lacks
 //	local  drive the proa command, each with clusters of its own
 //
 // docs/testing.md tells how to run and write them.

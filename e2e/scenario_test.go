@@ -22,11 +22,11 @@ var patience = flag.Duration("patience", 3*time.Minute, "how long `eventually` w
 
 func TestTwin(t *testing.T) { runScenarios(t, "testdata/twin") }
 
-func TestMesh(t *testing.T) {
+func TestProa(t *testing.T) {
 	if foreign() {
 		t.Skip("these need proa")
 	}
-	runScenarios(t, "testdata/mesh")
+	runScenarios(t, "testdata/proa")
 }
 
 // runScenarios gives each script a namespace, which is kubectl's default. Its
