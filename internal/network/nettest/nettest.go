@@ -77,6 +77,8 @@ func NewNode(t testing.TB) *Node {
 		Must(t, host.Do(host.raiseUplink))
 	}
 	Must(t, netlink.RouteAdd(&netlink.Route{Gw: OutsideIP.AsSlice()}))
+	// Otherwise refusals of UDP would go missing after the first few.
+	Must(t, os.WriteFile("/proc/sys/net/ipv4/icmp_ratemask", []byte("0"), 0))
 	n.Network, err = podnet.New(n.Config, Logger(t))
 	Must(t, err)
 	return n

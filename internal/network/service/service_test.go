@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -80,6 +81,10 @@ func TestChangesMoveNewConnectionsAndUDPFlowsOnly(t *testing.T) {
 	nettest.Must(t, err)
 	nettest.Expect(t, nettest.Exchange(stream, ""), fromA)
 	nettest.Expect(t, nettest.Exchange(flow, "?"), fromA)
+	resend := func() string { // a reply that is under way when the flow moves is lost
+		nettest.Must(t, flow.SetDeadline(time.Now().Add(200*time.Millisecond)))
+		return nettest.Exchange(flow, "?")
+	}
 
 	both := nettest.Slice("ns", "web", a.Address, b.Address)
 	update(t, api, both)
@@ -88,7 +93,7 @@ func TestChangesMoveNewConnectionsAndUDPFlowsOnly(t *testing.T) {
 
 	both.Endpoints[0].Conditions = discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true), Terminating: new(true)}
 	update(t, api, both)
-	nettest.Await(t, fromB, func() string { return nettest.Exchange(flow, "?") })
+	nettest.Await(t, fromB, resend)
 	for range 20 {
 		nettest.Expect(t, ask(), fromB)
 	}
@@ -99,7 +104,7 @@ func TestChangesMoveNewConnectionsAndUDPFlowsOnly(t *testing.T) {
 	update(t, api, both)
 	start(t, api)
 	nettest.Expect(t, ask(), fromA)
-	nettest.Expect(t, nettest.Exchange(flow, "?"), fromA)
+	nettest.Await(t, fromA, resend)
 
 	nettest.Must(t, api.CoreV1().Services("ns").Delete(t.Context(), "web", metav1.DeleteOptions{}))
 	nettest.Await(t, refused, ask)
