@@ -15,13 +15,15 @@ import (
 )
 
 // The switch is a network namespace with a bridge. It has a port for the host
-// and one for each node, and is the nodes' gateway:
-//
-//	host .1 ── bridge .2 (the relay listens here) ── node .11
+// (.1), one for the gateway (.2), where the relay listens, and one for each node
+// (from .11). The gateway is a link of its own and not the bridge itself, on
+// which TPROXY stops working as soon as anyone loads br_netfilter.
 const (
-	bridgeName = "bridge"
-	hostPort   = "host"
-	nodeLink   = "eth0"
+	bridgeName  = "bridge"
+	hostPort    = "host"
+	gatewayPort = "relay"
+	gatewayLink = "gateway"
+	nodeLink    = "eth0"
 )
 
 // makeSwitch makes the switch on the wanted subnet, or on a free one, and plugs
@@ -31,6 +33,7 @@ func (c *Cluster) makeSwitch(wanted netip.Prefix, n *node) (ns *os.File, err err
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("make the switch's network namespace: %w", err)
 		}
+		_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0) // absent where the kernel has none
 		ns, err = os.Open("/proc/thread-self/ns/net")
 		return err
 	})
@@ -41,7 +44,7 @@ func (c *Cluster) makeSwitch(wanted netip.Prefix, n *node) (ns *os.File, err err
 		err = c.linkNode(n, ns)
 	}
 	if err == nil {
-		err = netns.DoFile(ns, c.bridgePorts)
+		err = netns.DoFile(ns, func() error { return c.bridgePorts(ns) })
 	}
 	if err != nil {
 		ns.Close()
@@ -122,13 +125,16 @@ func (c *Cluster) linkNode(n *node, ns *os.File) error {
 }
 
 // bridgePorts runs in the switch.
-func (c *Cluster) bridgePorts() error {
+func (c *Cluster) bridgePorts(ns *os.File) error {
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
 	bridge.Name = bridgeName
 	if err := netlink.LinkAdd(bridge); err != nil {
 		return fmt.Errorf("this kernel makes no bridges (%w); load its module with `modprobe bridge`", err)
 	}
-	for _, name := range []string{hostPort, nodeName} {
+	if err := addVeth(gatewayLink, gatewayPort, ns); err != nil {
+		return err
+	}
+	for _, name := range []string{hostPort, gatewayPort, nodeName} {
 		port, err := netlink.LinkByName(name)
 		if err == nil {
 			err = errors.Join(netlink.LinkSetMaster(port, bridge), netlink.LinkSetUp(port))
@@ -137,8 +143,8 @@ func (c *Cluster) bridgePorts() error {
 			return fmt.Errorf("plug %s into the switch: %w", name, err)
 		}
 	}
-	_, err := raise(bridgeName, c.Subnet, gatewayByte)
-	return errors.Join(err, raiseLoopback())
+	_, err := raise(gatewayLink, c.Subnet, gatewayByte)
+	return errors.Join(err, netlink.LinkSetARPOff(bridge), netlink.LinkSetUp(bridge), raiseLoopback())
 }
 
 func addVeth(name, peer string, peerNamespace *os.File) error {
