@@ -73,7 +73,12 @@ func startServer(dir string) (*testServer, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(ctx) }()
-	s.stop = func() { cancel(); <-ended }
+	s.stop = func() {
+		cancel()
+		if err := <-ended; err != nil {
+			panic(err)
+		}
+	}
 	select {
 	case <-s.Ready():
 	case err := <-ended:

@@ -105,7 +105,8 @@ func installKinds(server *genericserver.GenericAPIServer, config *genericserver.
 			Root: root, GroupVersion: group.Version, Storage: group.Endpoints,
 			OptionsExternalVersion: &schema.GroupVersion{Version: "v1"},
 			Serializer:             registry.Codecs, ParameterCodec: runtime.NewParameterCodec(scheme),
-			Typer: scheme, Creater: scheme, Convertor: scheme, ConvertabilityChecker: scheme, Defaulter: scheme,
+			Creater: scheme, //nolint:misspell // The name is upstream's.
+			Typer:   scheme, Convertor: scheme, ConvertabilityChecker: scheme, Defaulter: scheme,
 			UnsafeConvertor: runtime.UnsafeObjectConvertor(scheme), Namer: meta.NewAccessor(), TypeConverter: converter,
 			EquivalentResourceRegistry: config.EquivalentResourceRegistry,
 			Authorizer:                 config.Authorization.Authorizer,

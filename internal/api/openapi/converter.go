@@ -68,6 +68,7 @@ func (c TypeConverter) ObjectToTyped(obj runtime.Object, opts ...typed.Validatio
 	if err != nil {
 		return nil, err
 	}
+	//nolint:staticcheck // Deprecated on the ground that checking is cheap; it is most of field management's time.
 	return typed.AsTypedUnvalidated(content, &parser.Schema, smdschema.TypeRef{NamedType: new(model.OpenAPIModelName())}), nil
 }
 

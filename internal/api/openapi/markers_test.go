@@ -24,7 +24,7 @@ func merging(ref smdschema.TypeRef, in *smdschema.Schema) string {
 	case atom.Scalar != nil:
 		return "scalar"
 	case atom.List != nil:
-		return fmt.Sprintf("%s list by %v", atom.List.ElementRelationship, slices.Sorted(slices.Values(atom.List.Keys)))
+		return fmt.Sprintf("%s list by %v", atom.List.ElementRelationship, slices.Sorted(slices.Values(atom.Keys)))
 	case atom.Map != nil && atom.Map.ElementRelationship == smdschema.Atomic:
 		return "atomic map"
 	}
@@ -59,9 +59,9 @@ func TestApplyMergesEveryFieldAsUpstreamDoes(t *testing.T) {
 		if got, want := merging(whole, ours), merging(whole, theirs); got != want {
 			t.Errorf("%s: got %s, want %s", definition.Name, got, want)
 		}
-		for _, want := range upstream.Map.Fields {
+		for _, want := range upstream.Fields {
 			compared++
-			got, ok := definition.Map.FindField(want.Name)
+			got, ok := definition.FindField(want.Name)
 			if !ok {
 				t.Errorf("%s.%s is missing", definition.Name, want.Name)
 			} else if merging(got.Type, ours) != merging(want.Type, theirs) {
@@ -81,7 +81,7 @@ func isZero(value any) bool { return value == nil || reflect.ValueOf(value).IsZe
 // isKey reports whether some list of the named type is keyed by the field.
 func isKey(in *smdschema.Schema, typeName, field string) bool {
 	return slices.ContainsFunc(in.Types, func(holder smdschema.TypeDef) bool {
-		return holder.Map != nil && slices.ContainsFunc(holder.Map.Fields, func(f smdschema.StructField) bool {
+		return holder.Map != nil && slices.ContainsFunc(holder.Fields, func(f smdschema.StructField) bool {
 			list := f.Type.Inlined.List
 			return list != nil && ptr.Deref(list.ElementType.NamedType, "") == typeName && slices.Contains(list.Keys, field)
 		})

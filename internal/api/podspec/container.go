@@ -52,10 +52,13 @@ func validateContainer(f check.Field, c *corev1.Container, spec *corev1.PodSpec,
 	validatePorts(f.At("ports"), c.Ports)
 	validateEnv(f, c)
 	validateMounts(f.At("volumeMounts"), c, volumes)
+	devices, devicePaths := check.Seen[string]{}, check.Seen[string]{}
 	for i, device := range c.VolumeDevices {
 		at := f.At("volumeDevices").Index(i)
 		requireVolume(at.At("name"), device.Name, volumes)
 		at.At("devicePath").Must(device.DevicePath, check.NoBacksteps)
+		devices.Once(at.At("name"), device.Name)
+		devicePaths.Once(at.At("devicePath"), device.DevicePath)
 	}
 	validateResources(f.At("resources"), &c.Resources, spec)
 	if c.SecurityContext != nil {

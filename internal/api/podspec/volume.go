@@ -2,9 +2,9 @@ package podspec
 
 import (
 	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"cluster.local/proa/internal/api/check"
 )
@@ -66,7 +66,7 @@ func validateStorageVolume(f check.Field, v *corev1.VolumeSource) {
 		}
 	}
 	if s := v.CSI; s != nil {
-		f.At("csi", "driver").Must(s.Driver, content.IsDNS1123SubdomainCaseless)
+		f.At("csi", "driver").Must(strings.ToLower(s.Driver), check.DNSSubdomain)
 	}
 	if s := v.Ephemeral; s != nil && s.VolumeClaimTemplate == nil {
 		f.At("ephemeral", "volumeClaimTemplate").Required("")

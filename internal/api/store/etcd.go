@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"expvar"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -12,17 +13,26 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// shrinkSegments sets the one etcd option that is a global. A restart reads
-// the last log segment whole, so a smaller one bounds the time to recover.
-var shrinkSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
+// etcd forces two globals on us.
+var (
+	// A restart reads the last log segment whole, so a smaller one bounds the
+	// time to recover.
+	shrinkSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
+	// Members start one at a time, for the sake of raftStatus.
+	starting sync.Mutex
+)
 
 // startEtcd starts a member that listens nowhere, and returns once it leads.
 func startEtcd(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
+	starting.Lock()
+	defer starting.Unlock()
 	shrinkSegments()
 	cfg := embed.NewConfig()
 	cfg.Dir = dir
@@ -50,29 +60,40 @@ func startEtcd(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, 
 }
 
 // campaign spares a lone member its election timeout, with the message that a
-// leader sends to its successor. Raft ignores that message until the member
-// list is applied, which no event announces, so it is repeated.
+// leader sends to its successor.
 func campaign(ctx context.Context, server *etcdserver.EtcdServer) error {
-	self := uint64(server.MemberID())
-	again := time.NewTicker(time.Millisecond)
-	defer again.Stop()
-	for {
-		if server.Lead() != self {
-			takeOver := &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}
-			if err := server.Process(ctx, takeOver); err != nil {
-				return fmt.Errorf("start an election: %w", err)
-			}
+	// The message must wait until the log has been replayed, which no event
+	// announces. Any sooner, raft ignores it, or panics on looking for entries
+	// that etcd has just compacted.
+	err := wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+		status, ok := raftStatus()
+		if !ok || status.ID == raft.None {
+			return false, errors.New("etcd stopped while replaying its log")
 		}
-		select {
-		case <-server.ReadyNotify():
-			return nil
-		case <-server.StopNotify():
-			return errors.New("etcd stopped while starting")
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-again.C:
-		}
+		return status.Applied >= status.GetCommit(), nil
+	})
+	if err != nil {
+		return err
 	}
+	self := uint64(server.MemberID())
+	if err := server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}); err != nil {
+		return fmt.Errorf("start an election: %w", err)
+	}
+	select {
+	case <-server.ReadyNotify():
+		return nil
+	case <-server.StopNotify():
+		return errors.New("etcd stopped while starting")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// raftStatus describes the member that this process started last. An expvar is
+// the only place where etcd shows it.
+func raftStatus() (raft.Status, bool) {
+	status, ok := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status, ok
 }
 
 // errorLogger passes etcd's errors on, and drops its running commentary.

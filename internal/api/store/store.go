@@ -65,7 +65,7 @@ func (s *Store) Run(ctx context.Context) error {
 
 // Close stops etcd.
 func (s *Store) Close() {
-	_ = s.client.Client.Close() // An in-process client only reports its own cancellation.
+	_ = s.client.Close() // An in-process client only reports its own cancellation.
 	s.member.Close()
 }
 
