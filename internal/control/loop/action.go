@@ -32,6 +32,8 @@ const (
 	VerbBind        Verb = "Bind"
 	VerbConfirm     Verb = "Confirm"
 	VerbWake        Verb = "Wake"
+	VerbRest        Verb = "Rest"
+	VerbReport      Verb = "Report"
 )
 
 // An Action is one step of a plan. Steps are applied in order, and the first
@@ -45,7 +47,7 @@ type Action struct {
 	Subresource string
 	Node        string                     // for Bind
 	Propagation metav1.DeletionPropagation // for Delete; the object's own default if empty
-	At          time.Time                  // for Wake
+	At          time.Time                  // for Wake and Rest
 	Event       *Event                     // recorded once the action has succeeded
 }
 
@@ -85,6 +87,12 @@ func Confirm(obj Object) Action { return Action{Verb: VerbConfirm, Object: obj} 
 
 // WakeAt has the key planned again at the given time.
 func WakeAt(at time.Time) Action { return Action{Verb: VerbWake, At: at} }
+
+// RestUntil keeps the key from being planned again before the given time.
+func RestUntil(at time.Time) Action { return Action{Verb: VerbRest, At: at} }
+
+// Report records an event, and does nothing else.
+func Report(event Event) Action { return Action{Verb: VerbReport}.Reporting(event) }
 
 // In returns the action for an object stored under the given resource.
 func (a Action) In(resource schema.GroupVersionResource) Action {

@@ -54,8 +54,14 @@ func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
 }
 
 func (l *Loop) applyOne(ctx context.Context, key Key, action Action) error {
-	if action.Verb == VerbWake {
+	switch action.Verb {
+	case VerbWake:
 		l.queue.AddAfter(key, time.Until(action.At))
+		return nil
+	case VerbRest:
+		return nil // see release
+	case VerbReport:
+		l.client.recorder(l.controller.Name).Event(action.Event.About, action.Event.Type, action.Event.Reason, action.Event.Message)
 		return nil
 	}
 	written, err := l.client.do(ctx, action)

@@ -108,8 +108,19 @@ func (l *Loop) work(ctx context.Context) {
 		if ctx.Err() == nil {
 			l.settle(pass, err)
 		}
-		l.queue.Done(key)
+		l.release(key, actions)
 	}
+}
+
+// release lets a key be planned again, after the rest that its plan asked for.
+func (l *Loop) release(key Key, actions []Action) {
+	for _, action := range actions {
+		if action.Verb == VerbRest {
+			time.AfterFunc(time.Until(action.At), func() { l.queue.Done(key) })
+			return
+		}
+	}
+	l.queue.Done(key)
 }
 
 // settle remembers how a pass ended, and arranges the next one if one is due.

@@ -19,6 +19,7 @@ type Watch struct {
 	informer cache.SharedIndexInformer
 	kind     reflect.Type
 	keys     func(Object) []Key
+	matters  func(before, after Object) bool // nil if every update does
 	progress *progress
 }
 
@@ -30,6 +31,29 @@ func On[T Object](informer cache.SharedIndexInformer, keys func(T) []Key) Watch 
 		keys:     func(obj Object) []Key { return keys(obj.(T)) },
 		progress: &progress{moved: make(chan struct{})},
 	}
+}
+
+// OnChange is On for a controller that only some updates concern.
+func OnChange[T Object](informer cache.SharedIndexInformer, matters func(before, after T) bool, keys func(T) []Key) Watch {
+	w := On(informer, keys)
+	w.matters = func(before, after Object) bool { return matters(before.(T), after.(T)) }
+	return w
+}
+
+// Informer returns what is watched.
+func (w Watch) Informer() cache.SharedIndexInformer { return w.informer }
+
+// Keys returns the keys to plan after a change, given as to a Handler.
+func (w Watch) Keys(before, after Object) (keys []Key) {
+	if before != nil && after != nil && w.matters != nil && !w.matters(before, after) {
+		return nil
+	}
+	for _, obj := range [...]Object{before, after} {
+		if obj != nil {
+			keys = append(keys, w.keys(obj)...)
+		}
+	}
+	return keys
 }
 
 // Self is the key function of the kind that a controller is named for.
@@ -53,13 +77,12 @@ func Handler(changed func(before, after Object)) cache.ResourceEventHandler {
 func (w Watch) handler(wake func(Key)) cache.ResourceEventHandler {
 	return Handler(func(before, after Object) {
 		for _, obj := range [...]Object{before, after} {
-			if obj == nil {
-				continue
+			if obj != nil {
+				w.progress.advance(versionOf(obj))
 			}
-			w.progress.advance(versionOf(obj))
-			for _, key := range w.keys(obj) {
-				wake(key)
-			}
+		}
+		for _, key := range w.Keys(before, after) {
+			wake(key)
 		}
 	})
 }
