@@ -21,7 +21,7 @@ func TestRestartsWhileTheLogIsCompacted(t *testing.T) {
 			}
 		}
 		for ; written <= 250+start; written++ {
-			if _, err := s.client.KV.Put(t.Context(), claimPrefix+fmt.Sprint(written), "holder"); err != nil {
+			if _, err := s.client.Put(t.Context(), claimPrefix+fmt.Sprint(written), "holder"); err != nil {
 				t.Fatal(err)
 			}
 		}
