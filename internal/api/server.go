@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
@@ -45,6 +46,27 @@ type Config struct {
 	// Warn, if set, is shown each object that is created or updated, other than
 	// through a subresource. What it returns goes to the client as warnings.
 	Warn func(runtime.Object) []string
+	// Groups are served by this process beside the built-in ones.
+	Groups []Group
+
+	// AuthenticationConfig is the path of an AuthenticationConfiguration, which
+	// names OIDC issuers. Empty is off, here and below.
+	AuthenticationConfig string
+	// AuditPolicy is the path of an audit Policy, and AuditLog that of the log.
+	AuditPolicy, AuditLog string
+	// EncryptionConfig is the path of an EncryptionConfiguration.
+	EncryptionConfig string
+}
+
+// A Group is one version of an API group that a handler serves. An APIService
+// for the same version takes its place.
+type Group struct {
+	Version schema.GroupVersion
+	// Resources are listed in discovery, which the server answers itself.
+	Resources []metav1.APIResource
+	// Handler gets the authorised requests below /apis/GROUP/VERSION/. Their
+	// contexts hold the user and a request.RequestInfo.
+	Handler http.Handler
 }
 
 // A Server is the API of one cluster. It can be run once.
