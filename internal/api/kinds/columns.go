@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
 )
@@ -24,7 +25,7 @@ func text[T object](name string, cell func(T) string) column[T] {
 	return column[T]{metav1.TableColumnDefinition{Name: name, Type: "string"}, func(obj T) any { return cell(obj) }}
 }
 
-func number[T object, N int | int32](name string, cell func(T) N) column[T] {
+func number[T object, N int | int32 | int64](name string, cell func(T) N) column[T] {
 	return column[T]{metav1.TableColumnDefinition{Name: name, Type: "integer"}, func(obj T) any { return int64(cell(obj)) }}
 }
 
@@ -92,6 +93,8 @@ func age(since time.Time) string {
 }
 
 func orNone(s string) string { return cmp.Or(s, "<none>") }
+
+func labelList(set map[string]string) string { return labels.FormatLabels(set) }
 
 // joinEach renders each item and joins the results with commas.
 func joinEach[T any](items []T, render func(T) string) string {

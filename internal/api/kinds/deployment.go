@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/api/check"
 )
@@ -71,23 +70,9 @@ func validateDeployment(f check.Field, d *appsv1.Deployment) {
 			at.Forbidden("may not be specified when strategy `type` is 'Recreate'")
 		}
 	case appsv1.RollingUpdateDeploymentStrategyType:
-		unavailable, surge := amount(at.At("maxUnavailable"), rolling.MaxUnavailable), amount(at.At("maxSurge"), rolling.MaxSurge)
+		unavailable, surge := portion(at.At("maxUnavailable"), rolling.MaxUnavailable), amount(at.At("maxSurge"), rolling.MaxSurge)
 		if unavailable == 0 && surge == 0 {
 			at.At("maxUnavailable").Invalid(rolling.MaxUnavailable, "may not be 0 when `maxSurge` is 0")
 		}
-		if rolling.MaxUnavailable.Type == intstr.String && unavailable > 100 {
-			at.At("maxUnavailable").Invalid(rolling.MaxUnavailable, "must not be greater than 100%")
-		}
 	}
-}
-
-// amount checks a count or a percentage, and returns its number.
-func amount(f check.Field, value *intstr.IntOrString) int {
-	if value.Type == intstr.String {
-		f.Is(value.StrVal, validation.IsValidPercent)
-	} else {
-		check.AtLeast(f, &value.IntVal, 0)
-	}
-	n, _ := intstr.GetScaledValueFromIntOrPercent(value, 100, false) // The check above reports a bad percentage.
-	return n
 }

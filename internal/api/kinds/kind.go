@@ -2,8 +2,7 @@
 //
 // A row says how a kind differs from the plainest one, and k8s.io/apiserver's
 // generic registry does the rest. The k8s.io/api types serve as the internal
-// version too, so nothing is converted. Only kinds that something acts on are
-// in the table.
+// version too, so nothing is converted.
 package kinds
 
 import (
@@ -31,7 +30,8 @@ func table() []row {
 	return []row{
 		namespaces(), nodes(), pods(), services(), endpoints(), endpointSlices(),
 		configMaps(), secrets(), serviceAccounts(), events(), leases(),
-		deployments(), replicaSets(),
+		podTemplates(), replicationControllers(), persistentVolumeClaims(),
+		deployments(), replicaSets(), statefulSets(), daemonSets(), controllerRevisions(), jobs(), cronJobs(),
 		roles(), roleBindings(), clusterRoles(), clusterRoleBindings(),
 		tokenReviews(), selfSubjectReviews(),
 		subjectAccessReviews(), localSubjectAccessReviews(), selfSubjectAccessReviews(), selfSubjectRulesReviews(),
@@ -74,6 +74,8 @@ type kind[T object] struct {
 	VersionRequired bool
 	// ReturnDeleted answers a DELETE with the object and not with a Status.
 	ReturnDeleted bool
+	// Orphans leaves dependents behind, unless a DELETE says otherwise.
+	Orphans bool
 	// TTL, if set, removes an object this long after its last write.
 	TTL time.Duration
 

@@ -33,6 +33,13 @@ func (s strategy[T]) AllowCreateOnUpdate(context.Context) bool { return s.kind.C
 
 func (s strategy[T]) AllowUnconditionalUpdate(context.Context) bool { return !s.kind.VersionRequired }
 
+func (s strategy[T]) DefaultGarbageCollectionPolicy(context.Context) rest.GarbageCollectionPolicy {
+	if s.kind.Orphans {
+		return rest.OrphanDependents
+	}
+	return rest.DeleteDependents
+}
+
 func (strategy[T]) GenerateName(base string) string {
 	return names.SimpleNameGenerator.GenerateName(base)
 }

@@ -4,6 +4,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
@@ -27,27 +30,75 @@ func (w workload) setDefaults() {
 }
 
 func (w workload) validate(spec check.Field) {
+	w.validateNumbers(spec)
+	if validateSelector(spec, w.selector, w.template.Labels) {
+		validateLastingTemplate(spec.At("template"), w.template)
+	}
+}
+
+func (w workload) validateNumbers(spec check.Field) {
 	check.AtLeast(spec.At("replicas"), *w.replicas, 0)
 	check.AtLeast(spec.At("minReadySeconds"), &w.minReadySeconds, 0)
-	spec.At("selector").Selector(w.selector)
-	selector, err := metav1.LabelSelectorAsSelector(w.selector)
+}
+
+const selectorMismatch = "`selector` does not match template `labels`"
+
+// validateSelector reports whether a workload's selector is well formed.
+func validateSelector(spec check.Field, selector *metav1.LabelSelector, podLabels map[string]string) bool {
+	spec.At("selector").Selector(selector)
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	switch {
 	case err != nil:
-		spec.At("selector").Invalid(w.selector, "invalid label selector")
-		return
-	case w.selector == nil:
+		spec.At("selector").Invalid(selector, "invalid label selector")
+		return false
+	case selector == nil:
 		spec.At("selector").Required("")
-	case selector.Empty():
-		spec.At("selector").Invalid(w.selector, "empty selector is invalid for a workload")
+	case parsed.Empty():
+		spec.At("selector").Invalid(selector, "empty selector is invalid for a workload")
 	}
-	if !selector.Matches(labels.Set(w.template.Labels)) {
-		spec.At("template", "metadata", "labels").Invalid(w.template.Labels, "`selector` does not match template `labels`")
+	if misses(selector, podLabels) {
+		spec.At("template", "metadata", "labels").Invalid(podLabels, selectorMismatch)
 	}
-	podspec.ValidateTemplate(spec.At("template"), w.template)
-	check.OneOf(spec.At("template", "spec", "restartPolicy"), w.template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
-	if w.template.Spec.ActiveDeadlineSeconds != nil {
-		spec.At("template", "spec", "activeDeadlineSeconds").Forbidden("activeDeadlineSeconds is not supported for pods that are kept running")
+	return true
+}
+
+// misses reports whether a selector is well formed and does not match.
+func misses(selector *metav1.LabelSelector, set map[string]string) bool {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && !parsed.Matches(labels.Set(set))
+}
+
+// validateLastingTemplate checks the template of pods that are kept running.
+func validateLastingTemplate(f check.Field, template *corev1.PodTemplateSpec) {
+	podspec.ValidateTemplate(f, template)
+	check.OneOf(f.At("spec", "restartPolicy"), template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
+	if template.Spec.ActiveDeadlineSeconds != nil {
+		f.At("spec", "activeDeadlineSeconds").Forbidden("activeDeadlineSeconds is not supported for pods that are kept running")
 	}
+}
+
+// amount checks a count or a percentage, and returns its number.
+func amount(f check.Field, value *intstr.IntOrString) int {
+	if value.Type == intstr.String {
+		f.Is(value.StrVal, validation.IsValidPercent)
+	} else {
+		check.AtLeast(f, &value.IntVal, 0)
+	}
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, 100, false) // The check above reports a bad percentage.
+	return n
+}
+
+// portion is an amount that cannot exceed the whole.
+func portion(f check.Field, value *intstr.IntOrString) int {
+	n := amount(f, value)
+	if value.Type == intstr.String && n > 100 {
+		f.Invalid(value, "must not be greater than 100%")
+	}
+	return n
+}
+
+func validateCollisions(status check.Field, count, old *int32) {
+	check.AtLeast(status.At("collisionCount"), new(ptr.Deref(count, 0)), ptr.Deref(old, 0))
 }
 
 // validateCounts checks the numbers of a status, none of which can exceed the
@@ -59,12 +110,17 @@ func validateCounts(status check.Field, replicas int32, subsets map[string]int32
 	}
 }
 
-func workloadColumns[T object](view func(T) workload, own ...column[T]) []column[T] {
-	containers := func(title string, word func(corev1.Container) string) column[T] {
-		return text(title, func(obj T) string { return joinEach(view(obj).template.Spec.Containers, word) }).wide()
+func containerColumns[T object](template func(T) *corev1.PodTemplateSpec) []column[T] {
+	each := func(title string, word func(corev1.Container) string) column[T] {
+		return text(title, func(obj T) string { return joinEach(template(obj).Spec.Containers, word) }).wide()
 	}
-	return columns(append(own,
-		containers("Containers", func(c corev1.Container) string { return c.Name }),
-		containers("Images", func(c corev1.Container) string { return c.Image }),
-		text("Selector", func(obj T) string { return metav1.FormatLabelSelector(view(obj).selector) }).wide())...)
+	return []column[T]{
+		each("Containers", func(c corev1.Container) string { return c.Name }),
+		each("Images", func(c corev1.Container) string { return c.Image }),
+	}
+}
+
+func workloadColumns[T object](view func(T) workload, own ...column[T]) []column[T] {
+	own = append(own, containerColumns(func(obj T) *corev1.PodTemplateSpec { return view(obj).template })...)
+	return columns(append(own, text("Selector", func(obj T) string { return metav1.FormatLabelSelector(view(obj).selector) }).wide())...)
 }

@@ -23,9 +23,9 @@ func Default(spec *corev1.PodSpec) {
 	for i := range spec.Volumes {
 		defaultVolume(&spec.Volumes[i].VolumeSource)
 	}
-	roundUp(spec.Overhead)
+	RoundUp(spec.Overhead)
 	if spec.Resources != nil {
-		roundUp(spec.Resources.Limits, spec.Resources.Requests)
+		RoundUp(spec.Resources.Limits, spec.Resources.Requests)
 	}
 }
 
@@ -59,7 +59,7 @@ func defaultContainer(c *corev1.Container) {
 	}
 	c.TerminationMessagePath = cmp.Or(c.TerminationMessagePath, corev1.TerminationMessagePathDefault)
 	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageReadFile)
-	roundUp(c.Resources.Limits, c.Resources.Requests)
+	RoundUp(c.Resources.Limits, c.Resources.Requests)
 	for i := range c.Ports {
 		c.Ports[i].Protocol = cmp.Or(c.Ports[i].Protocol, corev1.ProtocolTCP)
 	}
@@ -144,8 +144,7 @@ func defaultVolume(v *corev1.VolumeSource) {
 		v.Image.PullPolicy = pullPolicy(v.Image.Reference)
 	}
 	if v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil {
-		claim := &v.Ephemeral.VolumeClaimTemplate.Spec
-		claim.VolumeMode = cmp.Or(claim.VolumeMode, new(corev1.PersistentVolumeFilesystem))
+		DefaultClaim(&v.Ephemeral.VolumeClaimTemplate.Spec)
 	}
 }
 
@@ -169,8 +168,8 @@ func defaultDownwardFiles(files []corev1.DownwardAPIVolumeFile) {
 	}
 }
 
-// roundUp rounds quantities up to thousandths, the finest that is honoured.
-func roundUp(lists ...corev1.ResourceList) {
+// RoundUp rounds quantities up to thousandths, the finest that is honoured.
+func RoundUp(lists ...corev1.ResourceList) {
 	for _, list := range lists {
 		for name, quantity := range list {
 			quantity.RoundUp(resource.Milli)
