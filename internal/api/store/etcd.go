@@ -105,6 +105,9 @@ func errorLogger(log *slog.Logger) *zap.Logger {
 type logWriter struct{ log *slog.Logger }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	w.log.Error("etcd reported an error", "detail", strings.TrimSpace(string(line)))
+	// A new member tries this before it has a term, and succeeds soon after.
+	if detail := strings.TrimSpace(string(line)); !strings.HasPrefix(detail, "failed to update storage version") {
+		w.log.Error("etcd reported an error", "detail", detail)
+	}
 	return len(line), nil
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // historyBytes bounds the changes kept for watches that start in the past. It
@@ -27,6 +28,7 @@ func (c change) size() int { return len(c.key) + len(c.before) + len(c.after) }
 // the order of revisions.
 type feed struct {
 	client *clientv3.Client
+	usage  *Usage
 
 	mu       sync.Mutex
 	revision int64    // every change up to this one has been handed out
@@ -36,8 +38,8 @@ type feed struct {
 	watchers map[string]map[*watcher]struct{} // by RESOURCE.GROUP
 }
 
-func newFeed(client *clientv3.Client, revision int64) *feed {
-	return &feed{client: client, revision: revision, floor: revision, watchers: map[string]map[*watcher]struct{}{}}
+func newFeed(client *clientv3.Client, usage *Usage, revision int64) *feed {
+	return &feed{client: client, usage: usage, revision: revision, floor: revision, watchers: map[string]map[*watcher]struct{}{}}
 }
 
 // follow opens the etcd watch. It must precede the first write, as etcd is slow
@@ -85,6 +87,7 @@ func (f *feed) publish(events []*clientv3.Event) {
 			c.after = e.Kv.Value
 		}
 		f.remember(c)
+		f.usage.wrote(schema.ParseGroupResource(resourceOf(c.key)), uint64(c.revision))
 		// Each served version of a custom resource decodes in its own way.
 		decoded := map[*resource]*event{}
 		for w := range f.watchers[resourceOf(c.key)] {

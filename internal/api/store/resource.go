@@ -10,7 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
-	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -38,12 +38,13 @@ func (o Options) newResource(config *storagebackend.ConfigForResource, prefix st
 	newObject, newList func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
 ) (storage.Interface, factory.DestroyFunc, error) {
 	versioner := storage.APIObjectVersioner{}
+	transformer := o.Store.transformer(config.GroupResource)
 	direct, err := etcd3.New(o.Store.client, nil, config.Codec, newObject, newList, objectRoot, prefix, config.GroupResource,
-		identity.NewEncryptCheckTransformer(), etcd3.NewDefaultLeaseManagerConfig(), etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+		transformer, etcd3.NewDefaultLeaseManagerConfig(), etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, newObject: newObject, newList: newList}
+	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, transformer: transformer, newObject: newObject, newList: newList}
 	if o.Claims != nil {
 		return claimingResource{Interface: r, claims: o.Claims}, direct.Close, nil
 	}
@@ -57,12 +58,13 @@ type resource struct {
 	store              *Store
 	name               schema.GroupResource
 	codec              runtime.Codec
+	transformer        value.Transformer
 	newObject, newList func() runtime.Object
 }
 
 func (r *resource) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
 	r.store.usage.mark(r.name)
-	return r.Interface.Create(ctx, key, obj, out, ttl)
+	return r.report(out, r.Interface.Create(ctx, key, obj, out, ttl))
 }
 
 func (r *resource) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, mayCreate bool,
@@ -71,11 +73,17 @@ func (r *resource) GuaranteedUpdate(ctx context.Context, key string, out runtime
 	if mayCreate {
 		r.store.usage.mark(r.name)
 	}
-	return r.Interface.GuaranteedUpdate(ctx, key, out, mayCreate, preconditions, update, cached)
+	return r.report(out, r.Interface.GuaranteedUpdate(ctx, key, out, mayCreate, preconditions, update, cached))
 }
 
-func (r *resource) decode(data []byte, revision int64) (runtime.Object, error) {
-	obj, err := runtime.Decode(r.codec, data)
+func (r *resource) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
+) error {
+	return r.report(out, r.Interface.Delete(ctx, key, out, preconditions, validate, cached, opts))
+}
+
+func (r *resource) decode(key string, data []byte, revision int64) (runtime.Object, error) {
+	obj, err := unseal(context.Background(), r.codec, r.transformer, key, data)
 	if err != nil {
 		return nil, err
 	}

@@ -62,20 +62,21 @@ func (s *Store) pending(ctx context.Context, seed Seed) (key string, value []byt
 		return "", nil, err
 	}
 	key = objectKey(seed.Resource, object.GetNamespace(), object.GetName())
-	found, err := s.client.KV.Get(ctx, key)
+	found, err := s.client.KV.Get(ctx, key, clientv3.WithSerializable())
+	transformer := s.transformer(seed.Resource)
 	switch {
 	case err != nil:
 		return key, nil, err
 	case len(found.Kvs) == 0:
 		rest.FillObjectMetaSystemFields(object)
-		value, err = runtime.Encode(seed.Codec, seed.Object)
+		value, err = seal(ctx, seed.Codec, transformer, key, seed.Object)
 		return key, value, err
 	case seed.Refresh == nil:
 		return key, nil, nil
 	}
-	stored, err := runtime.Decode(seed.Codec, found.Kvs[0].Value)
+	stored, err := unseal(ctx, seed.Codec, transformer, key, found.Kvs[0].Value)
 	if err == nil && seed.Refresh(stored) {
-		value, err = runtime.Encode(seed.Codec, stored)
+		value, err = seal(ctx, seed.Codec, transformer, key, stored)
 	}
 	return key, value, err
 }

@@ -20,6 +20,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage/value"
 )
 
 // An object's key is /registry/RESOURCE.GROUP[/NAMESPACE]/NAME.
@@ -30,6 +31,8 @@ type Store struct {
 	member *embed.Etcd
 	client *kubernetes.Client
 	usage  *Usage
+
+	transformers func(schema.GroupResource) value.Transformer // nil without encryption
 
 	feed    *feed
 	changes clientv3.WatchChan
@@ -53,7 +56,7 @@ func Open(ctx context.Context, dir string, usage *Usage, log *slog.Logger) (*Sto
 	for _, kv := range stored.Kvs {
 		usage.mark(schema.ParseGroupResource(resourceOf(string(kv.Key))))
 	}
-	s.feed = newFeed(client.Client, stored.Header.Revision)
+	s.feed = newFeed(client.Client, usage, stored.Header.Revision)
 	s.changes = s.feed.follow()
 	return s, nil
 }
@@ -88,9 +91,10 @@ func resourceOf(key string) string {
 // Usage is the set of resources that have held an object since the store was
 // opened. The zero value is empty.
 type Usage struct {
-	mu    sync.Mutex
-	used  []schema.GroupResource
-	grown chan struct{}
+	mu      sync.Mutex
+	used    []schema.GroupResource
+	grown   chan struct{}
+	tallies map[schema.GroupResource][]*Tally
 }
 
 // Resources returns the set, and a channel that closes when it next grows.

@@ -35,7 +35,7 @@ func newEvent(r *resource, c change) *event {
 		if data == nil {
 			return nil
 		}
-		return sync.OnceValues(func() (runtime.Object, error) { return r.decode(data, c.revision) })
+		return sync.OnceValues(func() (runtime.Object, error) { return r.decode(c.key, data, c.revision) })
 	}
 	return &event{revision: c.revision, before: lazily(c.before), after: lazily(c.after)}
 }
