@@ -9,6 +9,7 @@ import (
 	"context"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
@@ -17,24 +18,19 @@ import (
 
 // New returns the controller.
 func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
-	deployments, sets := shared.Apps().V1().Deployments(), shared.Apps().V1().ReplicaSets()
-	deploymentLister, setLister, setInformer := deployments.Lister(), sets.Lister(), sets.Informer()
+	family := owner.Family[*appsv1.Deployment, *appsv1.ReplicaSet]{
+		Kind: kind.Kind, Parents: shared.Apps().V1().Deployments().Informer(), Children: shared.Apps().V1().ReplicaSets().Informer(),
+		Selector: func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector },
+	}
 	return loop.Controller{
-		Name: "deployment-controller",
-		Watches: []loop.Watch{
-			loop.On(deployments.Informer(), loop.Self[*appsv1.Deployment]),
-			loop.On(setInformer, owner.Keys[*appsv1.ReplicaSet]("Deployment", deployments.Informer())),
-		},
+		Name:    "deployment-controller",
+		Watches: family.Watches(),
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
-			d, err := deploymentLister.Deployments(pass.Key.Namespace).Get(pass.Key.Name)
-			if err != nil {
-				return nil, nil // gone; garbage collection takes its ReplicaSets
+			d, exists := family.Parent(pass.Key)
+			if !exists {
+				return nil, nil // garbage collection takes its ReplicaSets
 			}
-			taken := func(name string) bool {
-				_, err := setLister.ReplicaSets(d.Namespace).Get(name)
-				return err == nil
-			}
-			return plan(d, owner.Candidates[*appsv1.ReplicaSet](setInformer, d), taken, pass.Now), nil
+			return plan(d, family.Candidates(d), family.Taken(d.Namespace), pass.Now), nil
 		},
-	}, owner.Index(setInformer)
+	}, family.Index()
 }

@@ -54,7 +54,7 @@ func plan(d *appsv1.Deployment, candidates []*appsv1.ReplicaSet, taken func(name
 	if !deadline.IsZero() {
 		actions = append(actions, loop.WakeAt(deadline))
 	}
-	if complete(d, &updated.Status) {
+	if complete(d, &updated.Status) || d.Spec.Paused {
 		actions = append(actions, r.pruneHistory()...)
 	}
 	return actions
@@ -89,6 +89,9 @@ func (r rollout) scale() (actions []loop.Action) {
 		if set == r.current {
 			r.stamp(changed)
 		}
+		if sizes[i] > 0 || sizes[i] != *set.Spec.Replicas || set.UID == "" {
+			r.stampScale(changed)
+		}
 		action := loop.Update(changed)
 		if set.UID == "" {
 			action = loop.Create(changed)
@@ -114,7 +117,7 @@ func (r rollout) pruneHistory() (actions []loop.Action) {
 	kept := slices.DeleteFunc(slices.Clone(r.old), func(set *appsv1.ReplicaSet) bool { return set.DeletionTimestamp != nil })
 	excess := len(kept) - int(ptr.Deref(r.Spec.RevisionHistoryLimit, 10))
 	for _, set := range kept[:max(excess, 0)] {
-		if *set.Spec.Replicas == 0 && set.Status.Replicas == 0 {
+		if *set.Spec.Replicas == 0 && set.Status.Replicas == 0 && observed(set) {
 			actions = append(actions, loop.Delete(set))
 		}
 	}

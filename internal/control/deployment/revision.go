@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +20,10 @@ import (
 
 const (
 	revisionAnnotation = "deployment.kubernetes.io/revision"
-	hashLabel          = appsv1.DefaultDeploymentUniqueLabelKey
+	// historyAnnotation lists the revisions that a ReplicaSet served before rollbacks.
+	historyAnnotation = "deployment.kubernetes.io/revision-history"
+	longestHistory    = 2000 // bytes
+	hashLabel         = appsv1.DefaultDeploymentUniqueLabelKey
 )
 
 func revision(set *appsv1.ReplicaSet) int {
@@ -66,10 +71,18 @@ func (r rollout) newReplicaSet() *appsv1.ReplicaSet {
 // the template. `kubectl rollout history` reads these annotations.
 func (r rollout) stamp(set *appsv1.ReplicaSet) {
 	set.Spec.MinReadySeconds = r.Spec.MinReadySeconds
+	own := []string{corev1.LastAppliedConfigAnnotation, revisionAnnotation, historyAnnotation, desiredAnnotation, maxAnnotation}
 	for key, value := range r.Annotations {
-		if key != corev1.LastAppliedConfigAnnotation {
+		if !slices.Contains(own, key) {
 			metav1.SetMetaDataAnnotation(&set.ObjectMeta, key, value)
 		}
+	}
+	if was := set.Annotations[revisionAnnotation]; was != "" && was != r.currentRevision() {
+		history := strings.TrimPrefix(set.Annotations[historyAnnotation]+","+was, ",")
+		for len(history) > longestHistory {
+			_, history, _ = strings.Cut(history, ",")
+		}
+		set.Annotations[historyAnnotation] = history
 	}
 	metav1.SetMetaDataAnnotation(&set.ObjectMeta, revisionAnnotation, r.currentRevision())
 }

@@ -34,7 +34,11 @@ func (r rollout) status(now time.Time) (status appsv1.DeploymentStatus, deadline
 		status.ReadyReplicas += set.Status.ReadyReplicas
 		status.AvailableReplicas += set.Status.AvailableReplicas
 		*status.TerminatingReplicas += ptr.Deref(set.Status.TerminatingReplicas, 0)
-		failure = append(failure, set.Status.Conditions...)
+		for _, c := range set.Status.Conditions {
+			if c.Type == appsv1.ReplicaSetReplicaFailure {
+				failure = append(failure, c)
+			}
+		}
 	}
 	status.UnavailableReplicas = max(asked-status.AvailableReplicas, 0)
 	if r.current != nil {
@@ -50,6 +54,11 @@ func (r rollout) status(now time.Time) (status appsv1.DeploymentStatus, deadline
 	if len(failure) > 0 {
 		status.Conditions = append(status.Conditions,
 			r.condition(appsv1.DeploymentReplicaFailure, corev1.ConditionTrue, failure[0].Reason, failure[0].Message, now))
+	}
+	for _, c := range r.Status.Conditions {
+		if c.Type != appsv1.DeploymentAvailable && c.Type != appsv1.DeploymentProgressing && c.Type != appsv1.DeploymentReplicaFailure {
+			status.Conditions = append(status.Conditions, c) // someone else's
+		}
 	}
 	return status, deadline
 }

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"math"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,6 +17,8 @@ func (r rollout) sizes() []int32 {
 	}
 	switch {
 	case len(sizes) == 0:
+	case r.rescaled():
+		r.spread(sizes)
 	case r.Spec.Paused:
 		r.hold(sizes)
 	case r.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
@@ -26,22 +29,13 @@ func (r rollout) sizes() []int32 {
 	return sizes
 }
 
-// hold follows changes of spec.replicas without advancing the rollout.
+// hold follows spec.replicas without advancing the rollout.
 func (r rollout) hold(sizes []int32) {
-	newest, inUse := len(sizes)-1, 0
-	for i, size := range sizes {
-		if size > 0 {
-			newest = i
-			inUse++
-		}
-	}
-	limit := *r.Spec.Replicas
-	if surge, _ := bounds(r.Deployment); inUse > 1 && limit > 0 {
-		limit += surge
-	}
-	sizes[newest] += max(*r.Spec.Replicas-sum(sizes), 0)
-	for i := range sizes {
-		sizes[i] -= clamp(sum(sizes)-limit, sizes[i])
+	switch used := inUse(sizes); len(used) {
+	case 0:
+		sizes[len(sizes)-1] = *r.Spec.Replicas
+	case 1:
+		sizes[used[0]] = *r.Spec.Replicas
 	}
 }
 
@@ -49,7 +43,7 @@ func (r rollout) hold(sizes []int32) {
 func (r rollout) recreate(sizes []int32) {
 	clear(sizes[:len(r.old)])
 	lingering := slices.ContainsFunc(r.old, func(set *appsv1.ReplicaSet) bool {
-		return *set.Spec.Replicas > 0 || set.Status.ObservedGeneration < set.Generation ||
+		return *set.Spec.Replicas > 0 || !observed(set) ||
 			set.Status.Replicas+ptr.Deref(set.Status.TerminatingReplicas, 0) > 0
 	})
 	if !lingering {
@@ -61,8 +55,8 @@ func (r rollout) recreate(sizes []int32) {
 // what can be spared.
 func (r rollout) roll(sizes []int32) {
 	want, current := *r.Spec.Replicas, len(r.old)
-	surge, unavailable := bounds(r.Deployment)
-	sizes[current] = min(want, sizes[current]+max(want+surge-sum(sizes), 0))
+	_, unavailable := bounds(r.Deployment)
+	sizes[current] = min(want, sizes[current]+r.room())
 
 	// Old pods must cover the part of the minimum that new ones do not. Those
 	// that are not available go first, as they cover nothing yet.
@@ -76,6 +70,27 @@ func (r rollout) roll(sizes []int32) {
 	}
 }
 
+// room returns how many more pods may be started. A ReplicaSet that was told to
+// shrink takes up its old room until it says that it has.
+func (r rollout) room() int32 {
+	room := r.ceiling()
+	for _, set := range r.all() {
+		if set != r.current && !observed(set) {
+			return 0
+		}
+		room = max(room-max(*set.Spec.Replicas, set.Status.Replicas), 0)
+	}
+	return room
+}
+
+// ceiling is the most pods that the ReplicaSets may ask for together.
+func (r rollout) ceiling() int32 {
+	surge, _ := bounds(r.Deployment)
+	return *r.Spec.Replicas + surge
+}
+
+func observed(set *appsv1.ReplicaSet) bool { return set.Status.ObservedGeneration >= set.Generation }
+
 // bounds resolves maxSurge and maxUnavailable to numbers of pods.
 func bounds(d *appsv1.Deployment) (surge, unavailable int32) {
 	rolling, want := d.Spec.Strategy.RollingUpdate, int(*d.Spec.Replicas)
@@ -87,7 +102,7 @@ func bounds(d *appsv1.Deployment) (surge, unavailable int32) {
 	if up == 0 && down == 0 {
 		down = 1 // both were rounded away, and the rollout must be able to move
 	}
-	return int32(min(up, want)), int32(min(down, want))
+	return int32(min(up, math.MaxInt32-want)), int32(min(down, want))
 }
 
 func sum(sizes []int32) (total int32) {

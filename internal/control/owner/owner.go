@@ -8,63 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/loop"
 )
-
-const indexName = "controller"
-
-func orphansOf(namespace string) string { return "orphans/" + namespace }
-
-// Index prepares an informer for Candidates.
-func Index(informer cache.SharedIndexInformer) error {
-	if _, done := informer.GetIndexer().GetIndexers()[indexName]; done {
-		return nil
-	}
-	return informer.AddIndexers(cache.Indexers{indexName: func(item any) ([]string, error) {
-		obj := item.(metav1.Object)
-		if ref := metav1.GetControllerOfNoCopy(obj); ref != nil {
-			return []string{obj.GetNamespace() + "/" + string(ref.UID)}, nil
-		}
-		return []string{orphansOf(obj.GetNamespace())}, nil
-	}})
-}
-
-// Candidates returns what parent controls, and the orphans of its namespace.
-func Candidates[T loop.Object](informer cache.SharedIndexInformer, parent loop.Object) []T {
-	var found []T
-	seen := map[string]bool{} // an object may change hands between the two reads
-	for _, key := range []string{parent.GetNamespace() + "/" + string(parent.GetUID()), orphansOf(parent.GetNamespace())} {
-		items, _ := informer.GetIndexer().ByIndex(indexName, key) // fails only without Index
-		for _, item := range items {
-			if obj := item.(T); !seen[obj.GetName()] {
-				seen[obj.GetName()] = true
-				found = append(found, obj)
-			}
-		}
-	}
-	return found
-}
-
-// Keys returns a key function for a controller's children. It names a child's
-// controller if that is of the given kind, and for an orphan, every one of
-// parents in its namespace.
-func Keys[T loop.Object](kind string, parents cache.SharedIndexInformer) func(T) []loop.Key {
-	return func(child T) (keys []loop.Key) {
-		if ref := metav1.GetControllerOfNoCopy(child); ref != nil {
-			if ref.Kind == kind {
-				keys = append(keys, loop.Key{Namespace: child.GetNamespace(), Name: ref.Name})
-			}
-			return keys
-		}
-		items, _ := parents.GetIndexer().ByIndex(cache.NamespaceIndex, child.GetNamespace())
-		for _, item := range items {
-			keys = append(keys, cache.MetaObjectToName(item.(metav1.Object)))
-		}
-		return keys
-	}
-}
 
 // Claim sorts candidates into those that parent owns, and the actions that
 // adopt or release others. A plan that gets actions should return just those.
@@ -73,6 +19,7 @@ func Claim[T loop.Object](parent loop.Object, kind schema.GroupVersionKind, sele
 	if err != nil {
 		return nil, nil // validation keeps such selectors out
 	}
+	owned = make([]T, 0, len(candidates))
 	for _, child := range candidates {
 		ours := metav1.IsControlledBy(child, parent)
 		matches := matcher.Matches(labels.Set(child.GetLabels()))

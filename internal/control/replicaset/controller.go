@@ -1,4 +1,5 @@
-// Package replicaset keeps each ReplicaSet at its number of pods.
+// Package replicaset keeps each ReplicaSet and each ReplicationController at
+// its number of pods. The two kinds share one plan.
 package replicaset
 
 import (
@@ -6,28 +7,47 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
+	"cluster.local/proa/internal/control/workload"
 )
 
-// New returns the controller.
+// New returns the controller of ReplicaSets.
 func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
-	sets, pods := shared.Apps().V1().ReplicaSets(), shared.Core().V1().Pods().Informer()
-	lister := sets.Lister()
+	return newController("replicaset-controller", replicaSetKind.Kind,
+		shared.Apps().V1().ReplicaSets().Informer(), shared.Core().V1().Pods().Informer(), fromReplicaSet)
+}
+
+// NewReplication returns the controller of ReplicationControllers.
+func NewReplication(shared informers.SharedInformerFactory) (loop.Controller, error) {
+	return newController("replication-controller", replicationKind.Kind,
+		shared.Core().V1().ReplicationControllers().Informer(), shared.Core().V1().Pods().Informer(), fromReplicationController)
+}
+
+type either interface {
+	*appsv1.ReplicaSet | *corev1.ReplicationController
+	loop.Object
+}
+
+func newController[T either](name, kind string, sets, pods cache.SharedIndexInformer, view func(T) set) (loop.Controller, error) {
+	family := owner.Family[T, *corev1.Pod]{
+		Kind: kind, Parents: sets, Children: pods,
+		Selector: func(obj T) *metav1.LabelSelector { return view(obj).spec.Selector },
+	}
 	return loop.Controller{
-		Name: "replicaset-controller",
-		Watches: []loop.Watch{
-			loop.On(sets.Informer(), loop.Self[*appsv1.ReplicaSet]),
-			loop.On(pods, owner.Keys[*corev1.Pod]("ReplicaSet", sets.Informer())),
-		},
+		Name:    name,
+		Watches: family.Watches(),
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
-			set, err := lister.ReplicaSets(pass.Key.Namespace).Get(pass.Key.Name)
-			if err != nil {
-				return nil, nil // gone; garbage collection takes its pods
+			obj, exists := family.Parent(pass.Key)
+			if !exists {
+				return nil, nil // garbage collection takes its pods
 			}
-			return plan(set, owner.Candidates[*corev1.Pod](pods, set), pass.Failure, pass.Now), nil
+			candidates := family.Candidates(obj)
+			return workload.Paced(plan(view(obj), candidates, pass.Failure, pass.Now), len(candidates), pass.Now), nil
 		},
-	}, owner.Index(pods)
+	}, family.Index()
 }

@@ -1,18 +1,23 @@
 package server
 
 import (
+	"cmp"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/scheduler"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/node/podspec"
 )
+
+const unboundClaims = "proa does not bind claims to volumes yet, so a pod that mounts one will not start"
 
 // warnings asks whoever acts on an object which of its fields have no effect.
 // docs/compatibility.md lists them.
@@ -24,6 +29,23 @@ func warnings(obj runtime.Object) []string {
 		return podWarnings(&obj.Spec.Template)
 	case *appsv1.ReplicaSet:
 		return podWarnings(&obj.Spec.Template)
+	case *appsv1.DaemonSet:
+		return podWarnings(&obj.Spec.Template)
+	case *appsv1.StatefulSet:
+		if len(obj.Spec.VolumeClaimTemplates) > 0 {
+			return append(podWarnings(&obj.Spec.Template), "volumeClaimTemplates: "+unboundClaims)
+		}
+		return podWarnings(&obj.Spec.Template)
+	case *corev1.ReplicationController:
+		return podWarnings(cmp.Or(obj.Spec.Template, &corev1.PodTemplateSpec{}))
+	case *corev1.PodTemplate:
+		return podWarnings(&obj.Template)
+	case *batchv1.Job:
+		return jobWarnings(&obj.Spec)
+	case *batchv1.CronJob:
+		return jobWarnings(&obj.Spec.JobTemplate.Spec)
+	case *corev1.PersistentVolumeClaim:
+		return []string{unboundClaims}
 	case *corev1.Service:
 		return service.Warnings(obj)
 	case *corev1.Node:
@@ -32,6 +54,10 @@ func warnings(obj runtime.Object) []string {
 		return meshkinds.Warnings(obj)
 	}
 	return nil
+}
+
+func jobWarnings(spec *batchv1.JobSpec) []string {
+	return slices.Concat(job.Warnings(spec), podWarnings(&spec.Template))
 }
 
 func podWarnings(template *corev1.PodTemplateSpec) []string {
