@@ -34,6 +34,9 @@ func (s *Server) seeds(registry *kinds.Registry) []store.Seed {
 	for _, binding := range rbac.DefaultBindings() {
 		seeds = append(seeds, registry.Seed(binding))
 	}
+	for _, class := range kinds.SystemPriorityClasses() {
+		seeds = append(seeds, registry.Seed(class))
+	}
 	for _, crd := range s.config.CRDs {
 		seeds = append(seeds, store.Seed{Resource: apiextensionsv1.Resource("customresourcedefinitions"), Object: established(crd), Codec: crdCodec()})
 	}

@@ -24,7 +24,8 @@ import (
 const builtInPriority = 18000
 
 // announce lists a built-in group version in both forms of discovery.
-func announce(server *genericserver.GenericAPIServer, gv schema.GroupVersion, resources []apidiscoveryv2.APIResourceDiscovery, rank int) {
+func announce(server *genericserver.GenericAPIServer, all []kinds.Group, rank int, resources []apidiscoveryv2.APIResourceDiscovery) {
+	gv := all[rank].Version
 	entry := apidiscoveryv2.APIVersionDiscovery{Version: gv.Version, Resources: resources, Freshness: apidiscoveryv2.DiscoveryFreshnessCurrent}
 	if gv.Group == "" {
 		server.AggregatedLegacyDiscoveryGroupManager.AddGroupVersion(gv.Group, entry)
@@ -32,8 +33,15 @@ func announce(server *genericserver.GenericAPIServer, gv schema.GroupVersion, re
 	}
 	server.AggregatedDiscoveryGroupManager.AddGroupVersion(gv.Group, entry)
 	server.AggregatedDiscoveryGroupManager.SetGroupVersionPriority(metav1.GroupVersion(gv), builtInPriority-rank, 1)
-	group := apiGroup(gv.Group, []string{gv.Version})
-	server.Handler.GoRestfulContainer.Add(discovery.NewAPIGroupHandler(server.Serializer, group).WebService())
+	var versions []string
+	for _, sibling := range all {
+		if sibling.Version.Group == gv.Group {
+			versions = append(versions, sibling.Version.Version)
+		}
+	}
+	if versions[0] == gv.Version {
+		server.Handler.GoRestfulContainer.Add(discovery.NewAPIGroupHandler(server.Serializer, apiGroup(gv.Group, versions)).WebService())
+	}
 }
 
 // installDiscoveryRoots serves /api and /apis.

@@ -118,7 +118,7 @@ func installKinds(server *genericserver.GenericAPIServer, config *genericserver.
 		if err != nil {
 			return fmt.Errorf("install %s: %w", group.Version, err)
 		}
-		announce(server, group.Version, resources, i)
+		announce(server, registry.Groups, i, resources)
 	}
 	return nil
 }

@@ -88,15 +88,44 @@ func (f Field) May(value string, format Format) {
 	}
 }
 
-// OneOf requires one of the allowed values. Allow "" to make it optional.
-func OneOf[T ~string](f Field, value T, allowed ...T) {
+// NilOr holds a string to a format, if there is a string.
+func (f Field) NilOr(value *string, format Format) {
+	if value != nil {
+		f.Is(*value, format)
+	}
+}
+
+// SetIf requires the field when a condition holds, and forbids it otherwise. It
+// reports whether the field is rightly there.
+func (f Field) SetIf(set, holds bool, condition string) bool {
+	if holds && !set {
+		f.Required("must be specified when " + condition)
+	} else if set && !holds {
+		f.Forbidden("may only be specified when " + condition)
+	}
+	return set && holds
+}
+
+// OneOf requires one of the allowed values, and reports whether it is. Allow ""
+// to make it optional.
+func OneOf[T ~string](f Field, value T, allowed ...T) bool {
 	switch {
 	case slices.Contains(allowed, value):
+		return true
 	case value == "":
 		f.Required("")
 	default:
 		f.Add(field.NotSupported(f.path, value, allowed))
 	}
+	return false
+}
+
+// SetAndOneOf is OneOf for a pointer.
+func SetAndOneOf[T ~string](f Field, value *T, allowed ...T) {
+	if value == nil {
+		f.Required("")
+	}
+	NilOrOneOf(f, value, allowed...)
 }
 
 // NilOrOneOf is OneOf for a field that may be unset.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,6 +29,41 @@ func LabelValue(s string) []string { return content.IsLabelValue(s) }
 
 // DataKey is the format of a key that may become a file name.
 func DataKey(s string) []string { return validation.IsConfigMapKey(s) }
+
+// Anything is the format of free text.
+func Anything(string) []string { return nil }
+
+// PathSegment is the format of a name that fits in a URL.
+func PathSegment(s string) []string { return content.IsPathSegmentName(s) }
+
+// DriverName is the format of a storage or device driver's name.
+func DriverName(s string) []string {
+	if len(s) > 63 {
+		return []string{content.MaxLenError(63)}
+	}
+	return DNSSubdomain(strings.ToLower(s))
+}
+
+// SignerName is the format of the name of a signer of certificates.
+func SignerName(s string) []string {
+	domain, name, _ := strings.Cut(s, "/")
+	if !strings.Contains(domain, ".") || name == "" || len(s) > 571 {
+		return []string{"must be a fully qualified domain and path of the form 'example.com/signer-name'"}
+	}
+	problems := DNSSubdomain(domain)
+	for part := range strings.SplitSeq(name, ".") {
+		problems = append(problems, DNSSubdomain(part)...)
+	}
+	return problems
+}
+
+// Problem turns a parser's error into the result of a Format.
+func Problem(err error) []string {
+	if err == nil {
+		return nil
+	}
+	return []string{err.Error()}
+}
 
 // NoBacksteps is the format of a path that never climbs.
 func NoBacksteps(s string) []string {
@@ -95,4 +131,30 @@ func (f Field) Annotations(annotations map[string]string) {
 // Selector checks a label selector, if there is one.
 func (f Field) Selector(selector *metav1.LabelSelector) {
 	f.Add(metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, f.path)...)
+}
+
+// Conditions checks the conditions of a status.
+func (f Field) Conditions(conditions []metav1.Condition) {
+	f.Add(metavalidation.ValidateConditions(conditions, f.path)...)
+}
+
+// Quantity refuses a negative amount, if there is an amount.
+func (f Field) Quantity(q *resource.Quantity) {
+	if q != nil && q.Sign() < 0 {
+		f.Invalid(q.String(), "must be greater than or equal to 0")
+	}
+}
+
+// Positive is Quantity that also refuses zero.
+func (f Field) Positive(q *resource.Quantity) {
+	if q != nil && q.Sign() <= 0 {
+		f.Invalid(q.String(), "must be greater than zero")
+	}
+}
+
+// Quantities refuses negative amounts of resources.
+func (f Field) Quantities(list corev1.ResourceList) {
+	for name, quantity := range list {
+		f.Key(string(name)).Quantity(&quantity)
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -34,6 +33,22 @@ func NotEmpty[T any](f Field, list []T) bool {
 	return len(list) > 0
 }
 
+// All holds the strings of a list to a format.
+func All[T ~string](f Field, list []T, format Format) {
+	for at, item := range Each(f, list) {
+		at.Is(string(*item), format)
+	}
+}
+
+// SetOf requires the strings of a list to differ, and to be allowed.
+func SetOf[T ~string](f Field, list []T, allowed ...T) {
+	seen := Seen[T]{}
+	for at, item := range Each(f, list) {
+		NilOrOneOf(at, item, allowed...)
+		seen.Once(at, *item)
+	}
+}
+
 // Distinct requires the strings of a list to differ, and to have a format.
 func Distinct[T ~string](f Field, list []T, format Format) {
 	seen := Seen[T]{}
@@ -53,6 +68,17 @@ func (f Field) MaxItems(count, most int) {
 // MaxLength bounds the bytes of a string.
 func (f Field) MaxLength(value string, most int) {
 	if len(value) > most {
+		f.Add(field.TooLong(f.path, "", most))
+	}
+}
+
+// MaxBytes bounds the keys and values of a map together.
+func (f Field) MaxBytes(entries map[string]string, most int) {
+	size := 0
+	for key, value := range entries {
+		size += len(key) + len(value)
+	}
+	if size > most {
 		f.Add(field.TooLong(f.path, "", most))
 	}
 }
@@ -78,21 +104,4 @@ func NotNegative[T integer](f Field, counts map[string]T) {
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		AtLeast(f.At(name), new(counts[name]), 0)
 	}
-}
-
-// Quantities refuses negative amounts of resources.
-func (f Field) Quantities(list corev1.ResourceList) {
-	for _, name := range slices.Sorted(maps.Keys(list)) {
-		if quantity := list[name]; quantity.Sign() < 0 {
-			f.Key(string(name)).Invalid(quantity.String(), "must be greater than or equal to 0")
-		}
-	}
-}
-
-// Problem turns a parser's error into the result of a Format.
-func Problem(err error) []string {
-	if err == nil {
-		return nil
-	}
-	return []string{err.Error()}
 }

@@ -15,6 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 )
 
+// These stand in a cell for a value that is missing.
+const (
+	unset   = "<unset>"
+	unknown = "<unknown>"
+)
+
 // A column is one of those that `kubectl get` prints.
 type column[T object] struct {
 	metav1.TableColumnDefinition
@@ -27,6 +33,10 @@ func text[T object](name string, cell func(T) string) column[T] {
 
 func number[T object, N int | int32 | int64](name string, cell func(T) N) column[T] {
 	return column[T]{metav1.TableColumnDefinition{Name: name, Type: "integer"}, func(obj T) any { return int64(cell(obj)) }}
+}
+
+func flag[T object](name string, cell func(T) bool) column[T] {
+	return column[T]{metav1.TableColumnDefinition{Name: name, Type: "boolean"}, func(obj T) any { return cell(obj) }}
 }
 
 // wide leaves the column to `-o wide`.
@@ -43,6 +53,12 @@ func nameColumn[T object]() column[T] {
 
 func ageColumn[T object]() column[T] {
 	return text("Age", func(obj T) string { return age(obj.GetCreationTimestamp().Time) })
+}
+
+func createdColumn[T object]() column[T] {
+	c := text("Created At", func(obj T) string { return obj.GetCreationTimestamp().UTC().Format(time.RFC3339) })
+	c.Type = "date"
+	return c
 }
 
 // columns puts a kind's own columns in their usual order: the name, the
@@ -87,7 +103,7 @@ func (p printer[T]) ConvertToTable(_ context.Context, obj, options runtime.Objec
 
 func age(since time.Time) string {
 	if since.IsZero() {
-		return "<unknown>"
+		return unknown
 	}
 	return duration.HumanDuration(time.Since(since))
 }

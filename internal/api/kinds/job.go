@@ -84,7 +84,7 @@ func generateJobSelector(j *batchv1.Job) {
 }
 
 // withMissing adds to a map the entries whose keys it lacks.
-func withMissing(own, more map[string]string) map[string]string {
+func withMissing[M ~map[K]V, K comparable, V any](own, more M) M {
 	if own == nil {
 		return maps.Clone(more)
 	}

@@ -25,20 +25,35 @@ import (
 	"cluster.local/proa/internal/api/store"
 )
 
-// table lists every kind that is served.
+// table lists every kind that is served, a line or two for each group, in the
+// order of discovery.
 func table() []row {
 	return []row{
-		namespaces(), nodes(), pods(), services(), endpoints(), endpointSlices(),
-		configMaps(), secrets(), serviceAccounts(), events(), leases(),
-		podTemplates(), replicationControllers(), persistentVolumeClaims(),
-		deployments(), replicaSets(), statefulSets(), daemonSets(), controllerRevisions(), jobs(), cronJobs(),
-		roles(), roleBindings(), clusterRoles(), clusterRoleBindings(),
+		namespaces(), nodes(), pods(), podTemplates(), replicationControllers(), services(), endpoints(), events(),
+		configMaps(), secrets(), serviceAccounts(), limitRanges(), resourceQuotas(), persistentVolumeClaims(),
+		deployments(), replicaSets(), statefulSets(), daemonSets(), controllerRevisions(),
 		tokenReviews(), selfSubjectReviews(),
 		subjectAccessReviews(), localSubjectAccessReviews(), selfSubjectAccessReviews(), selfSubjectRulesReviews(),
+		horizontalPodAutoscalers(), horizontalPodAutoscalersV1(),
+		jobs(), cronJobs(),
+		certificateSigningRequests(),
+		networkPolicies(), ingresses(), ingressClasses(),
+		podDisruptionBudgets(),
+		roles(), roleBindings(), clusterRoles(), clusterRoleBindings(),
+		storageClasses(), volumeAttributesClasses(),
+		validatingWebhookConfigurations(), validatingAdmissionPolicies(), validatingAdmissionPolicyBindings(),
+		mutatingWebhookConfigurations(), mutatingAdmissionPolicies(), mutatingAdmissionPolicyBindings(),
+		priorityClasses(),
+		leases(),
+		runtimeClasses(),
+		endpointSlices(),
+		flowSchemas(), priorityLevels(),
+		storageVersions(),
+		storageVersionMigrations(),
 	}
 }
 
-// A row is a kind or a review.
+// A row is a kind, a view of one, or a review.
 type row interface {
 	// register teaches the scheme the row's defaults and field selectors.
 	register(*runtime.Scheme) error
@@ -119,6 +134,15 @@ func kindOf(scheme *runtime.Scheme, obj runtime.Object) (schema.GroupVersionKind
 	return names[0], nil // The internal name is registered second.
 }
 
+// listOf returns an empty list of a type.
+func listOf(scheme *runtime.Scheme, obj runtime.Object) (runtime.Object, error) {
+	gvk, err := kindOf(scheme, obj)
+	if err != nil {
+		return nil, err
+	}
+	return scheme.New(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
+}
+
 func (k kind[T]) register(scheme *runtime.Scheme) error {
 	example := newObject[T]()
 	gvk, err := kindOf(scheme, example)
@@ -151,7 +175,7 @@ func (k kind[T]) install(r *Registry) error {
 	if err != nil {
 		return err
 	}
-	list, err := r.Scheme.New(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
+	list, err := listOf(r.Scheme, newObject[T]())
 	if err != nil {
 		return err
 	}

@@ -46,9 +46,6 @@ func persistentVolumeClaims() row {
 	}
 }
 
-// unset is what a column shows for an optional field that has no value.
-const unset = "<unset>"
-
 func phaseOf[P ~string](obj object, phase P) string {
 	if obj.GetDeletionTimestamp() != nil {
 		return "Terminating"

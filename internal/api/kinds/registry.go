@@ -45,6 +45,7 @@ type Registry struct {
 
 	config    Config
 	resources map[reflect.Type]*resource
+	views     []reflect.Type
 }
 
 // A Group is the endpoints of one group version, by their paths.
@@ -103,7 +104,7 @@ func (c kindless) Decode(data []byte, defaults *schema.GroupVersionKind, into ru
 
 // Types returns the types that the endpoints take and return.
 func (r *Registry) Types() []reflect.Type {
-	var types []reflect.Type
+	types := slices.Clone(r.views)
 	for _, group := range r.Groups {
 		for _, endpoint := range group.Endpoints {
 			types = append(types, reflect.TypeOf(endpoint.New()).Elem())

@@ -74,6 +74,17 @@ func member(obj runtime.Object, name string) reflect.Value {
 	return reflect.ValueOf(obj).Elem().FieldByName(name)
 }
 
+// specOf is the Generation of most kinds.
+func specOf[T object](obj T) any { return member(obj, "Spec").Addr().Interface() }
+
+// variant returns a resource's rules, changed for one of its subresources.
+func variant[T object](res *resource, change func(*kind[T])) strategy[T] {
+	rules := res.CreateStrategy.(strategy[T])
+	rules.kind = new(*rules.kind)
+	change(rules.kind)
+	return rules
+}
+
 func (s strategy[T]) PrepareForCreate(_ context.Context, obj runtime.Object) {
 	k := s.kind
 	if k.Status && !k.StatusOnCreate {

@@ -41,13 +41,12 @@ func QOSClass(spec *corev1.PodSpec) corev1.PodQOSClass {
 }
 
 func validateResources(f check.Field, r *corev1.ResourceRequirements, spec *corev1.PodSpec) {
-	for name, limit := range r.Limits {
-		validateQuantity(f.At("limits").Key(string(name)), name, limit)
-	}
+	ValidateAmounts(f.At("limits"), r.Limits, ContainerResource)
+	ValidateAmounts(f.At("requests"), r.Requests, ContainerResource)
+	validateHugePages(f, r)
 	for name, request := range r.Requests {
-		validateQuantity(f.At("requests").Key(string(name)), name, request)
 		limit, limited := r.Limits[name]
-		exact := isExtended(name) || isHugePages(name)
+		exact := !CanOvercommit(name)
 		switch {
 		case exact && !limited:
 			f.At("limits").Required("Limit must be set for non overcommitable resources")
@@ -65,18 +64,87 @@ func validateResources(f check.Field, r *corev1.ResourceRequirements, spec *core
 	}
 }
 
-func validateQuantity(f check.Field, name corev1.ResourceName, quantity resource.Quantity) {
-	f.Is(string(name), check.QualifiedName)
-	standard := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || isHugePages(name)
-	if !standard && !strings.Contains(string(name), "/") {
-		f.Invalid(name, "must be a standard resource for containers, or fully qualified")
+func validateHugePages(f check.Field, r *corev1.ResourceRequirements) {
+	huge, ordinary := false, false
+	for side, list := range map[string]corev1.ResourceList{"limits": r.Limits, "requests": r.Requests} {
+		for name, quantity := range list {
+			ordinary = ordinary || name == corev1.ResourceCPU || name == corev1.ResourceMemory
+			if !isHugePages(name) {
+				continue
+			}
+			huge = true
+			page, err := resource.ParseQuantity(strings.TrimPrefix(string(name), corev1.ResourceHugePagesPrefix))
+			if err != nil || page.Value() <= 0 || quantity.Value()%page.Value() != 0 {
+				f.At(side).Key(string(name)).Invalid(quantity.String(), "is not a multiple of the page size")
+			}
+		}
 	}
-	if quantity.Sign() < 0 {
-		f.Invalid(quantity.String(), "must be greater than or equal to 0")
+	if huge && !ordinary {
+		f.Forbidden("HugePages require cpu or memory")
 	}
-	if isExtended(name) && quantity.MilliValue()%1000 != 0 {
-		f.Invalid(quantity.String(), "must be an integer")
+}
+
+// ValidateOverhead checks what running a pod costs beside its containers.
+func ValidateOverhead(f check.Field, overhead corev1.ResourceList) {
+	validateResources(f, &corev1.ResourceRequirements{Limits: overhead}, nil)
+}
+
+// ValidateAmounts checks a list of resources whose names have the given format.
+func ValidateAmounts(f check.Field, list corev1.ResourceList, format check.Format) {
+	f.Quantities(list)
+	for name, quantity := range list {
+		at := f.Key(string(name))
+		at.Is(string(name), format)
+		if (isExtended(name) || slices.Contains(countedResources, name)) && quantity.MilliValue()%1000 != 0 {
+			at.Invalid(quantity.String(), "must be an integer")
+		}
 	}
+}
+
+// countedResources are the kinds of object that a quota counts by a plain name.
+var countedResources = []corev1.ResourceName{
+	"pods", "services", "services.nodeports", "services.loadbalancers", "replicationcontrollers",
+	"resourcequotas", "secrets", "configmaps", "persistentvolumeclaims",
+}
+
+// ContainerResource is the format of the name of what a container can be given.
+func ContainerResource(name string) []string {
+	if strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix) && isExtended(corev1.ResourceName(name)) {
+		return []string{"doesn't follow extended resource name standard"}
+	}
+	return resourceName(name, isCompute(corev1.ResourceName(name)))
+}
+
+// QuotaResource is the format of the name of what a quota can bound.
+func QuotaResource(name string) []string {
+	return resourceName(name, IsStandardQuota(corev1.ResourceName(name)))
+}
+
+// AnyResource is the format of the name of any resource.
+func AnyResource(name string) []string {
+	return resourceName(name, name == string(corev1.ResourceStorage) || IsStandardQuota(corev1.ResourceName(name)))
+}
+
+func resourceName(name string, standard bool) []string {
+	if !standard && !strings.Contains(name, "/") {
+		return []string{"must be a standard resource type or fully qualified"}
+	}
+	return check.QualifiedName(name)
+}
+
+// IsStandardQuota reports whether a quota knows a resource without a domain.
+func IsStandardQuota(name corev1.ResourceName) bool {
+	side, rest, _ := strings.Cut(string(name), ".")
+	bare := corev1.ResourceName(rest)
+	return isCompute(name) || slices.Contains(countedResources, name) ||
+		side == "requests" && (isCompute(bare) || bare == corev1.ResourceStorage) || side == "limits" && isCompute(bare) && !isHugePages(bare)
+}
+
+// CanOvercommit reports whether a request for a resource may be below its limit.
+func CanOvercommit(name corev1.ResourceName) bool { return !isExtended(name) && !isHugePages(name) }
+
+func isCompute(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || isHugePages(name)
 }
 
 func isExtended(name corev1.ResourceName) bool {

@@ -12,7 +12,7 @@ func validateScheduling(f check.Field, spec *corev1.PodSpec) {
 	f.At("priorityClassName").May(spec.PriorityClassName, check.DNSSubdomain)
 	check.NilOrOneOf(f.At("preemptionPolicy"), spec.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
 	for i, toleration := range spec.Tolerations {
-		validateToleration(f.At("tolerations").Index(i), toleration)
+		ValidateToleration(f.At("tolerations").Index(i), toleration)
 	}
 	gates := check.Seen[string]{}
 	for i, gate := range spec.SchedulingGates {
@@ -39,7 +39,8 @@ const (
 	preferred = "preferredDuringSchedulingIgnoredDuringExecution"
 )
 
-func validateToleration(f check.Field, t corev1.Toleration) {
+// ValidateToleration checks one toleration of taints.
+func ValidateToleration(f check.Field, t corev1.Toleration) {
 	f.At("key").May(t.Key, check.QualifiedName)
 	operator := f.At("operator")
 	check.OneOf(operator, t.Operator, "", corev1.TolerationOpEqual, corev1.TolerationOpExists)
