@@ -41,6 +41,8 @@ type Subject struct {
 	IPs      []netip.Addr
 	URI      *url.URL      // a SPIFFE identity
 	Lifetime time.Duration // a year if zero
+	// Only, if set, limits it to being a client or a server.
+	Only x509.ExtKeyUsage
 }
 
 // LoadOrCreateAuthority returns the authority in dir/NAME.pem, making it first
@@ -123,6 +125,9 @@ func (a *Authority) Sign(subject Subject, key crypto.PublicKey) ([]byte, error) 
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,
+	}
+	if subject.Only != x509.ExtKeyUsageAny {
+		template.ExtKeyUsage = []x509.ExtKeyUsage{subject.Only}
 	}
 	for _, ip := range subject.IPs {
 		template.IPAddresses = append(template.IPAddresses, ip.AsSlice())

@@ -22,8 +22,20 @@ import (
 func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.Object) []string) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(namespaces{registry}.admit),
+		mutator(limitRanges{registry}.fill),
 		mutator(serviceAccounts{registry}.admit),
+		mutator(taintNewNodes),
+		mutator(priorities{registry}.admit),
+		mutator(tolerateOutages),
+		mutator(classes{registry}.admit),
+		mutator(protectStorage),
+		mutator(runtimeClasses{registry}.admit),
 		mutator(backdateEstablished),
+		validator(limitRanges{registry}.check),
+		validator(newPodSecurity(registry).check),
+		validator(priorities{registry}.oneDefault),
+		validator(classes{registry}.checkGrowth),
+		validator(signers{policy}.check),
 		validator(func(ctx context.Context, a admission.Attributes) error {
 			if err := policy.CheckGrant(ctx, a.GetUserInfo(), a.GetObject(), a.GetOldObject()); err != nil {
 				return admission.NewForbidden(a, err)
@@ -31,13 +43,24 @@ func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.
 			return nil
 		}),
 		validator(func(ctx context.Context, a admission.Attributes) error {
-			if written := a.GetOperation() == admission.Create || a.GetOperation() == admission.Update; written && a.GetSubresource() == "" && warn != nil {
-				for _, text := range warn(a.GetObject()) {
-					warning.AddWarning(ctx, "", text)
-				}
+			for _, text := range warnings(a, warn) {
+				warning.AddWarning(ctx, "", text)
 			}
 			return nil
 		}))
+}
+
+// warnings asks what of a write will have no effect. Without warn there is
+// nobody in this process to act on anything, and nothing is said.
+func warnings(a admission.Attributes, warn func(runtime.Object) []string) []string {
+	switch sub := a.GetSubresource(); {
+	case warn == nil || a.GetOperation() != admission.Create && a.GetOperation() != admission.Update:
+	case sub == "resize":
+		return []string{"resize: proa's node applies new resources only when the container next starts"}
+	case sub == "" || sub == "ephemeralcontainers":
+		return warn(a.GetObject())
+	}
+	return nil
 }
 
 // A mutator runs before validation, and may change the object.

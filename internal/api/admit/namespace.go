@@ -37,22 +37,11 @@ func (n namespaces) admit(ctx context.Context, a admission.Attributes) error {
 		return err
 	}
 	if ns.Status.Phase != corev1.NamespaceTerminating {
-		return checkPodSecurity(a, ns)
+		return nil
 	}
 	refusal := apierrors.NewForbidden(resource, a.GetName(), fmt.Errorf("unable to create new content in namespace %s because it is being terminated", ns.Name))
 	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
 		Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace", Message: fmt.Sprintf("namespace %s is being terminated", ns.Name),
 	}}
 	return refusal
-}
-
-// checkPodSecurity fails closed: the Pod Security Standards are not implemented,
-// so a namespace that enforces one takes no pods.
-func checkPodSecurity(a admission.Attributes, ns *corev1.Namespace) error {
-	const enforce = "pod-security.kubernetes.io/enforce"
-	level, set := ns.Labels[enforce]
-	if _, isPod := a.GetObject().(*corev1.Pod); !isPod || !set || level == "privileged" {
-		return nil
-	}
-	return admission.NewForbidden(a, fmt.Errorf("namespace %s has the label %s=%s, which proa cannot enforce; remove the label to run pods there", ns.Name, enforce, level))
 }

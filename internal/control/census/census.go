@@ -66,7 +66,7 @@ func New(cfg Config, log *slog.Logger) (*Census, error) {
 		return nil, err
 	}
 	return &Census{
-		Graph: Graph{items: map[types.UID]Item{}, dependents: map[types.UID]sets.Set[types.UID]{}},
+		Graph: Graph{counts: map[place]int{}, items: map[types.UID]Item{}, dependents: map[types.UID]sets.Set[types.UID]{}},
 		cfg:   cfg, metadata: metadataClient, discovery: discoveryClient, log: log,
 		kinds: map[schema.GroupKind]resource{}, watches: map[schema.GroupResource]*watch{},
 	}, nil

@@ -45,15 +45,33 @@ func (c Change) Item() Item {
 
 // A Graph holds the items and who owns whom.
 type Graph struct {
-	observers []func(Change)
-
 	mu         sync.RWMutex
+	observers  []func(Change)
+	counts     map[place]int
 	items      map[types.UID]Item
 	dependents map[types.UID]sets.Set[types.UID]
 }
 
-// Observe has f called after each change. Call it before the Census runs.
-func (g *Graph) Observe(f func(Change)) { g.observers = append(g.observers, f) }
+type place struct {
+	resource  schema.GroupResource
+	namespace string
+}
+
+func (i Item) place() place { return place{i.Resource.GroupResource(), i.Namespace} }
+
+// Observe has f called after each change from now on.
+func (g *Graph) Observe(f func(Change)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.observers = append(g.observers, f)
+}
+
+// Count returns how many objects of a resource a namespace holds.
+func (g *Graph) Count(resource schema.GroupResource, namespace string) int {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.counts[place{resource, namespace}]
+}
 
 // Get returns the item with the given UID.
 func (g *Graph) Get(uid types.UID) (Item, bool) {
@@ -89,6 +107,9 @@ func (g *Graph) replace(uid types.UID, item *Item) {
 	if old, ok := g.items[uid]; ok {
 		change.Before = &old
 		delete(g.items, uid)
+		if g.counts[old.place()]--; g.counts[old.place()] == 0 {
+			delete(g.counts, old.place())
+		}
 		for _, ref := range old.OwnerReferences {
 			if g.dependents[ref.UID].Delete(uid).Len() == 0 {
 				delete(g.dependents, ref.UID)
@@ -97,6 +118,7 @@ func (g *Graph) replace(uid types.UID, item *Item) {
 	}
 	if item != nil {
 		g.items[uid] = *item
+		g.counts[item.place()]++
 		for _, ref := range item.OwnerReferences {
 			if g.dependents[ref.UID] == nil {
 				g.dependents[ref.UID] = sets.New[types.UID]()
@@ -104,9 +126,10 @@ func (g *Graph) replace(uid types.UID, item *Item) {
 			g.dependents[ref.UID].Insert(uid)
 		}
 	}
+	observers := g.observers
 	g.mu.Unlock()
 	if change != (Change{}) {
-		for _, observe := range g.observers {
+		for _, observe := range observers {
 			observe(change)
 		}
 	}

@@ -24,7 +24,7 @@ import (
 
 func (w *wiring) wireControllers() error {
 	shared, log := w.api.Informers(), w.logFor("control")
-	identity := w.api.ClientConfig("system:kube-controller-manager")
+	identity := w.api.ClientConfig(controllerUser)
 	client, clientErr := loop.NewClient(identity)
 	schedulerClient, schedulerClientErr := loop.NewClient(w.api.ClientConfig("system:kube-scheduler"))
 	placement, placementErr := scheduler.New(shared)
@@ -42,6 +42,9 @@ func (w *wiring) wireControllers() error {
 	w.add("census", objects.Run)
 	w.add("controller events", client.Run)
 	w.add("scheduler events", schedulerClient.Run)
+	if err := w.wireAdmissionSupport(client, objects); err != nil {
+		return err
+	}
 	return w.wireWorkloads(client)
 }
 
@@ -66,7 +69,10 @@ func (w *wiring) sharedInformers() map[schema.GroupResource]cache.SharedIndexInf
 	}
 }
 
-const meshUser = "system:proa:mesh"
+const (
+	controllerUser = "system:kube-controller-manager"
+	meshUser       = "system:proa:mesh"
+)
 
 func (w *wiring) wireMeshControl() error {
 	identity := w.api.ClientConfig(meshUser)

@@ -1,0 +1,80 @@
+// Package protection lets a deleted claim or volume go once nothing uses it, by
+// removing the finalizer that admission gave it.
+package protection
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+
+	"cluster.local/proa/internal/control/loop"
+)
+
+// Claims returns the controller for PersistentVolumeClaims.
+func Claims(shared informers.SharedInformerFactory, client kubernetes.Interface) loop.Controller {
+	const finalizer = "kubernetes.io/pvc-protection"
+	claims := shared.Core().V1().PersistentVolumeClaims()
+	lister := claims.Lister()
+	return loop.Controller{
+		Name: "pvc-protection-controller",
+		Watches: []loop.Watch{
+			loop.On(claims.Informer(), loop.Self[*corev1.PersistentVolumeClaim]),
+			loop.OnChange(shared.Core().V1().Pods().Informer(), func(_, _ *corev1.Pod) bool { return false }, claimsOf),
+		},
+		Plan: func(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
+			claim, err := lister.PersistentVolumeClaims(pass.Key.Namespace).Get(pass.Key.Name)
+			if err != nil || !held(claim, finalizer) {
+				return nil, nil
+			}
+			// From the API itself: a cache may not have the newest pod yet.
+			pods, err := client.CoreV1().Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
+			if err != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+				return pod.Spec.NodeName != "" && slices.Contains(claimsOf(&pod), pass.Key)
+			}) {
+				return nil, err
+			}
+			return release(claim, finalizer), nil
+		},
+	}
+}
+
+// Volumes returns the controller for PersistentVolumes.
+func Volumes(shared informers.SharedInformerFactory) loop.Controller {
+	const finalizer = "kubernetes.io/pv-protection"
+	volumes := shared.Core().V1().PersistentVolumes()
+	lister := volumes.Lister()
+	return loop.Controller{
+		Name:    "pv-protection-controller",
+		Watches: []loop.Watch{loop.On(volumes.Informer(), loop.Self[*corev1.PersistentVolume])},
+		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
+			volume, err := lister.Get(pass.Key.Name)
+			if err != nil || !held(volume, finalizer) || volume.Status.Phase == corev1.VolumeBound {
+				return nil, nil
+			}
+			return release(volume, finalizer), nil
+		},
+	}
+}
+
+func claimsOf(pod *corev1.Pod) (keys []loop.Key) {
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			keys = append(keys, loop.Key{Namespace: pod.Namespace, Name: claim.ClaimName})
+		}
+	}
+	return keys
+}
+
+func held(obj loop.Object, finalizer string) bool {
+	return obj.GetDeletionTimestamp() != nil && slices.Contains(obj.GetFinalizers(), finalizer)
+}
+
+func release(obj loop.Object, finalizer string) []loop.Action {
+	changed := obj.DeepCopyObject().(loop.Object)
+	changed.SetFinalizers(slices.DeleteFunc(changed.GetFinalizers(), func(f string) bool { return f == finalizer }))
+	return []loop.Action{loop.SetMetadata(changed)}
+}
