@@ -35,6 +35,8 @@ type start struct {
 	container *corev1.Container
 	attempt   int32
 	crashes   int
+	// target is the run whose processes an ephemeral container is to see.
+	target string
 }
 
 type stop struct {
@@ -145,8 +147,20 @@ func (v *view) container(name string) *corev1.Container {
 	return nil
 }
 
+func (v *view) ephemeral(name string) *corev1.EphemeralContainer {
+	for i, e := range v.pod.Spec.EphemeralContainers {
+		if e.Name == name {
+			return &v.pod.Spec.EphemeralContainers[i]
+		}
+	}
+	return nil
+}
+
 // restarts tells whether a run that has exited is to be followed by another.
 func (v *view) restarts(c *corev1.Container, r run) bool {
+	if v.ephemeral(c.Name) != nil {
+		return false
+	}
 	policy := corev1.RestartPolicy(ptr.Deref(c.RestartPolicy, corev1.ContainerRestartPolicy(v.pod.Spec.RestartPolicy)))
 	if policy == corev1.RestartPolicyAlways && (!v.isInit(c.Name) || v.isSidecar(c)) {
 		return true
@@ -193,6 +207,11 @@ func (v *view) due() (due []*corev1.Container) {
 			due = append(due, c)
 		}
 	}
+	for _, e := range v.pod.Spec.EphemeralContainers {
+		if len(v.runs[e.Name]) == 0 && v.sandbox != "" {
+			due = append(due, v.container(e.Name))
+		}
+	}
 	return due
 }
 
@@ -200,7 +219,10 @@ func (v *view) due() (due []*corev1.Container) {
 // first restart is immediate; each further one waits twice as long.
 func (v *view) nextStart(c *corev1.Container) (next start, at time.Time) {
 	r, ok := v.last(c.Name)
-	if !ok {
+	if e := v.ephemeral(c.Name); e != nil {
+		target, _ := v.last(e.TargetContainerName)
+		return start{container: c, target: target.id}, time.Time{}
+	} else if !ok {
 		return start{container: c}, time.Time{}
 	}
 	next = start{container: c, attempt: r.attempt + 1}

@@ -172,6 +172,9 @@ func (w *worker) configure(ctx context.Context, pod *corev1.Pod, s start, image 
 	if err != nil {
 		return nil, err
 	}
+	if shared := config.Linux.SecurityContext.NamespaceOptions; s.target != "" && shared.Pid == cri.NamespaceMode_CONTAINER {
+		shared.Pid, shared.TargetId = cri.NamespaceMode_TARGET, s.target
+	}
 	config.Annotations = map[string]string{imageAnnotation: s.container.Image, crashesAnnotation: strconv.Itoa(s.crashes)}
 	if config.Mounts, err = w.volumes.Mounts(pod, s.container, s.attempt, env); err != nil {
 		return nil, err

@@ -36,6 +36,12 @@ func (p reporter) status() corev1.PodStatus {
 	}
 	status.InitContainerStatuses = p.containerStatuses(p.pod.Spec.InitContainers)
 	status.ContainerStatuses = p.containerStatuses(p.pod.Spec.Containers)
+	status.EphemeralContainerStatuses = nil
+	for _, e := range p.pod.Spec.EphemeralContainers {
+		debugger := p.containerStatus(p.container(e.Name))
+		debugger.Ready = false
+		status.EphemeralContainerStatuses = append(status.EphemeralContainerStatuses, debugger)
+	}
 	if !podstate.Finished(p.pod) {
 		p.setPhase(&status)
 	}

@@ -7,6 +7,7 @@ package podspec
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"net/netip"
 	"path/filepath"
 	"strings"
@@ -70,14 +71,19 @@ func Sandbox(pod *corev1.Pod, node Node) *cri.PodSandboxConfig {
 	return config
 }
 
-// Containers yields the init containers and then the others.
-func Containers(spec *corev1.PodSpec) func(yield func(*corev1.Container) bool) {
+// Containers yields the init containers, the regular ones and the ephemeral ones.
+func Containers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 	return func(yield func(*corev1.Container) bool) {
 		for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 			for i := range list {
 				if !yield(&list[i]) {
 					return
 				}
+			}
+		}
+		for i := range spec.EphemeralContainers {
+			if !yield((*corev1.Container)(&spec.EphemeralContainers[i].EphemeralContainerCommon)) {
+				return
 			}
 		}
 	}
