@@ -33,7 +33,7 @@ func Main(args []string) int {
 	root.PersistentFlags().StringVar(&where.dir, "data-dir", "", "the cluster's folder (default "+local.Home+"/NAME)")
 	root.AddCommand(
 		upCommand(&where), downCommand(&where), statusCommand(&where), kubeconfigCommand(&where),
-		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(),
+		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(), apiServerCommand(),
 	)
 	root.SetArgs(args)
 

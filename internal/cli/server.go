@@ -2,6 +2,7 @@ package cli
 
 import (
 	"log/slog"
+	"net"
 	"net/netip"
 	"os"
 
@@ -20,12 +21,7 @@ func serverCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			announce := daemon.Announcer()
-			err := server.Run(cmd.Context(), cfg, func() { announce(nil) }, slog.New(slog.NewTextHandler(os.Stderr, nil)))
-			if err != nil {
-				announce(err)
-			}
-			return err
+			return serve(func(ready func(), log *slog.Logger) error { return server.Run(cmd.Context(), cfg, ready, log) })
 		},
 	}
 	flags := cmd.Flags()
@@ -40,4 +36,36 @@ func serverCommand() *cobra.Command {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}
 	return cmd
+}
+
+// apiServerCommand is what `up --api-only` runs. Descriptor 3 is its listener.
+func apiServerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "api-server DATA-DIR RUN-DIR LOG-DIR SERVICE-CIDR",
+		Hidden: true,
+		Args:   cobra.ExactArgs(4),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return serve(func(ready func(), log *slog.Logger) (err error) {
+				api, socket := server.APIOnly{DataDir: args[0], RunDir: args[1], LogDir: args[2]}, os.NewFile(3, "listener")
+				if api.ServiceCIDR, err = netip.ParsePrefix(args[3]); err != nil {
+					return err
+				}
+				if api.Listener, err = net.FileListener(socket); err != nil {
+					return err
+				}
+				socket.Close()
+				return api.Run(cmd.Context(), ready, log)
+			})
+		},
+	}
+}
+
+// serve runs a role, and tells whoever started it how that went.
+func serve(run func(ready func(), log *slog.Logger) error) error {
+	announce := daemon.Announcer()
+	err := run(func() { announce(nil) }, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	if err != nil {
+		announce(err)
+	}
+	return err
 }

@@ -49,8 +49,11 @@ func printStatus(w io.Writer, status local.Status) error {
 		state += " (`proa up` starts it)"
 	}
 	fmt.Fprintf(table, "Cluster:\t%s\nState:\t%s\nData:\t%s\n", status.Name, state, status.DataDir)
+	if status.Subnet.IsValid() {
+		fmt.Fprintf(table, "Subnet:\t%s\n", status.Subnet)
+	}
 	if len(status.Processes) > 0 {
-		fmt.Fprintf(table, "API:\t%s\nSubnet:\t%s\n\nROLE\tNODE\tPID\n", status.Server, status.Subnet)
+		fmt.Fprintf(table, "API:\t%s\n\nROLE\tNODE\tPID\n", status.Server)
 	}
 	for _, process := range status.Processes {
 		fmt.Fprintf(table, "%s\t%s\t%d\n", process.Role, cmp.Or(process.Node, "-"), process.PID)

@@ -23,7 +23,7 @@ func upCommand(where *location) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Create a local cluster, or start what of it is not running",
-		Long: `Create a local cluster, or start what of it is not running. Needs root.
+		Long: `Create a local cluster, or start what of it is not running. All but --api-only needs root.
 
 It returns when the node is Ready. The cluster becomes the current context in your
 kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
@@ -54,6 +54,10 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	flags.BoolVar(&foreground, "foreground", false, "stay, and stop the cluster on Ctrl-C or SIGTERM")
 	flags.TextVar(&options.Subnet, "subnet", netip.Prefix{}, "the /24 `CIDR` between the host and the cluster (default: a free one)")
 	flags.Uint16Var(&options.APIPort, "api-port", 0, "the API's `PORT` on 127.0.0.1 (default: a free one)")
+	flags.BoolVar(&options.APIOnly, "api-only", false, "run only the API, with no controllers and no node, in your own network; needs no root")
+	flags.StringVar(&options.AuthenticationConfig, "authentication-config", "", "trust the OIDC issuers in this AuthenticationConfiguration `FILE`")
+	flags.StringVar(&options.AuditPolicy, "audit-policy-file", "", "write an audit log by the Policy in this `FILE`")
+	flags.StringVar(&options.EncryptionConfig, "encryption-provider-config", "", "encrypt stored objects by the EncryptionConfiguration in this `FILE`")
 	return cmd
 }
 

@@ -55,7 +55,8 @@ type record struct {
 	Format int    `json:"format"`
 	Name   string `json:"name"`
 	// ID tells this cluster's link and cgroups from those of its namesakes.
-	ID string `json:"id"`
+	ID      string `json:"id"`
+	APIOnly bool   `json:"apiOnly,omitzero"`
 	// What it had when it last ran, and gets again if they are free.
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	APIPort uint16       `json:"apiPort,omitzero"`
@@ -67,13 +68,33 @@ func Locate(name, dir string) (*Cluster, error) {
 		return nil, fmt.Errorf("%q cannot name a cluster; use at most 63 lower-case letters, digits and inner dashes", name)
 	}
 	if dir == "" {
-		dir = filepath.Join(Home, cmp.Or(name, "default"))
+		dir = defaultDir(cmp.Or(name, "default"))
 	}
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
 	return &Cluster{Dir: dir, record: record{Name: cmp.Or(name, filepath.Base(dir))}}, nil
+}
+
+// defaultDir is in Home for root. Other users have a home of their own for
+// API-only clusters, and see root's cluster unless they have a namesake.
+func defaultDir(name string) string {
+	roots := filepath.Join(Home, name)
+	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return roots
+	}
+	own := filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "proa", name)
+	if exists(roots) && !exists(own) {
+		return roots
+	}
+	return own
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 func (c *Cluster) path(parts ...string) string {
@@ -108,7 +129,7 @@ func (c *Cluster) Load() error {
 }
 
 // create begins a new cluster, in a folder that holds nothing else.
-func (c *Cluster) create() error {
+func (c *Cluster) create(apiOnly bool) error {
 	entries, err := os.ReadDir(c.Dir)
 	if err != nil {
 		return err
@@ -118,7 +139,7 @@ func (c *Cluster) create() error {
 			return fmt.Errorf("%s holds other files, such as %q; choose a new or empty folder with --data-dir", c.Dir, name)
 		}
 	}
-	c.Format, c.ID = format, rand.String(10)
+	c.Format, c.ID, c.APIOnly = format, rand.String(10), apiOnly
 	return c.save()
 }
 

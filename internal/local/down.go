@@ -19,7 +19,7 @@ func (c *Cluster) Down(ctx context.Context, grace time.Duration, purge bool, pro
 	if err := c.Load(); err != nil {
 		return err
 	}
-	if err := checkPrivileges(); err != nil {
+	if err := checkPrivileges(); err != nil && !c.APIOnly {
 		return err
 	}
 	unlock, err := lock(c.Dir)
@@ -46,6 +46,8 @@ func (c *Cluster) stop(ctx context.Context, grace time.Duration) error {
 		if err := daemon.Stop(c.nodeRunDir(), "server", stopGrace); err != nil {
 			return err
 		}
+	}
+	if c.runDir() != "" && !c.APIOnly {
 		err := errors.Join(
 			runtime.Shutdown(ctx, c.nodeRunDir(), grace),
 			daemon.Stop(c.nodeRunDir(), "proxy", stopGrace),

@@ -23,7 +23,7 @@ import (
 func (c *Cluster) Context() string { return "proa-" + c.Name }
 
 func (c *Cluster) authority() (*pki.Authority, error) {
-	return pki.LoadOrCreateAuthority(c.path("nodes", nodeName, "lib", "proa", "pki"), "ca")
+	return pki.LoadOrCreateAuthority(filepath.Join(c.serverDir(), "pki"), "ca")
 }
 
 // writeKubeconfig gives the administrator a fresh certificate.

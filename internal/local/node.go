@@ -82,10 +82,29 @@ func (c *Cluster) makeNode() (n *node, err error) {
 		if err := mountAll(binds); err != nil {
 			return err
 		}
+		if err := replaceResolvConf(); err != nil {
+			return fmt.Errorf("give the node its resolv.conf: %w", err)
+		}
 		n, err = openNode("/proc/thread-self")
 		return err
 	})
 	return n, err
+}
+
+// replaceResolvConf lets the server itself look up names, such as those of
+// webhooks and OIDC issuers. The host's file is often a link into /run, where
+// the node has nothing.
+func replaceResolvConf() error {
+	const path = "/etc/resolv.conf"
+	if !exists(path) {
+		return nil
+	}
+	file, err := unix.OpenTree(unix.AT_FDCWD, nodeResolvConf, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(file)
+	return unix.MoveMount(file, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH) // onto the link itself, if it is one
 }
 
 type bind struct{ from, to string }

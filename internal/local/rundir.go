@@ -33,8 +33,10 @@ func (c *Cluster) runDir() string {
 
 func (c *Cluster) makeRunDir() error {
 	parent := "/run"
-	if !inMemory(parent) && inMemory("/dev/shm") {
+	if usable := unix.Access(parent, unix.W_OK) == nil; (!usable || !inMemory(parent)) && inMemory("/dev/shm") {
 		parent = "/dev/shm"
+	} else if !usable {
+		parent = os.TempDir()
 	}
 	target, err := os.MkdirTemp(parent, "proa-"+c.ID+"-")
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,7 +21,6 @@ import (
 
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/daemon"
-	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/pki"
 )
 
@@ -72,8 +72,7 @@ func (w *wiring) logFor(component string) *slog.Logger { return w.log.With("comp
 // node takes pods.
 func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error {
 	began := time.Now()
-	klog.SetSlogLogger(log.With("component", "kubernetes")) // the one global that upstream's libraries force on us
-	lock, err := daemon.Claim(runDir, "server")
+	lock, err := begin(runDir, log)
 	if err != nil {
 		return err
 	}
@@ -112,19 +111,23 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 	return nil
 }
 
-func (w *wiring) wireAPI() (err error) {
-	if w.ca, err = pki.LoadOrCreateAuthority(pkiDir, "ca"); err != nil {
-		return err
-	}
-	address := netip.AddrPortFrom(w.NodeIP, apiPort)
-	listener, err := net.Listen("tcp", address.String())
+// begin makes this process the one server of a run directory.
+func begin(runDir string, log *slog.Logger) (lock *os.File, err error) {
+	klog.SetSlogLogger(log.With("component", "kubernetes")) // the one global that upstream's libraries force on us
+	return daemon.Claim(runDir, "server")
+}
+
+func (w *wiring) wireAPI() error {
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(w.NodeIP, apiPort).String())
 	if err != nil {
 		return err
 	}
-	w.api = api.New(api.Config{
-		DataDir: dataDir, Listener: listener, Advertise: address, ServiceCIDR: w.ServiceCIDR,
-		CA: w.ca, CRDs: meshkinds.CRDs(), Warn: warnings,
-	}, w.logFor("api"))
+	cfg, err := apiConfig(dataDir, logDir, listener, w.ServiceCIDR)
+	if err != nil {
+		return err
+	}
+	cfg.Warn = warnings
+	w.ca, w.api = cfg.CA, api.New(cfg, w.logFor("api"))
 	return nil
 }
 

@@ -1,0 +1,72 @@
+package local
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/role/server"
+)
+
+// readConfigFiles returns the contents of the user's files, by their place in a
+// server's data directory.
+func readConfigFiles(options Options) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	for place, path := range map[string]string{
+		server.AuthenticationFile: options.AuthenticationConfig, server.AuditPolicyFile: options.AuditPolicy, server.EncryptionFile: options.EncryptionConfig,
+	} {
+		if path == "" {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files[place] = data
+	}
+	return files, nil
+}
+
+// withConfigFiles stores the files and calls start, having stopped a server that
+// runs with others. If start fails, the earlier files come back: they may hold
+// the only copy of an encryption key.
+func (c *Cluster) withConfigFiles(files map[string][]byte, start func() error) (err error) {
+	var undo []func() error
+	defer func() {
+		for i := 0; err != nil && i < len(undo); i++ {
+			err = errors.Join(err, undo[i]())
+		}
+	}()
+	for place, data := range files {
+		path := filepath.Join(c.serverDir(), place)
+		earlier, err := os.ReadFile(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			undo = append(undo, func() error { return os.RemoveAll(path) })
+		case err != nil:
+			return err
+		case bytes.Equal(earlier, data):
+			continue
+		default:
+			// Kept, for a new file that is valid but lacks a key that is still needed.
+			if err := atomicfile.Write(path+".previous", earlier, 0o600); err != nil {
+				return err
+			}
+			undo = append(undo, func() error { return atomicfile.Write(path, earlier, 0o600) })
+		}
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(path, data, 0o600)); err != nil {
+			return err
+		}
+	}
+	if len(undo) > 0 && c.runDir() != "" {
+		if err := daemon.Stop(c.nodeRunDir(), "server", stopGrace); err != nil {
+			return fmt.Errorf("restart with the new configuration: %w", err)
+		}
+	}
+	return start()
+}
