@@ -32,8 +32,11 @@ func planDependent(item census.Item, owners map[types.UID]census.Item, hasDepend
 		return []loop.Action{loop.SetMetadata(changed).In(item.Resource)}
 	}
 	action := loop.Delete(item.PartialObjectMetadata).In(item.Resource)
-	if awaited && hasDependents {
+	switch {
+	case awaited && hasDependents:
 		action.Propagation = metav1.DeletePropagationForeground // the wait reaches all the way down
+	case !slices.Contains(item.Finalizers, metav1.FinalizerOrphanDependents) && !slices.Contains(item.Finalizers, metav1.FinalizerDeleteDependents):
+		action.Propagation = metav1.DeletePropagationBackground // left to their default, Jobs would orphan their pods
 	}
 	return []loop.Action{action}
 }

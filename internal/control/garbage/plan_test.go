@@ -46,7 +46,7 @@ func TestPlans(t *testing.T) {
 		want string
 	}{
 		"a living owner keeps it": {planDependent(item("x", "a"), owners{"a": item("a")}, false), ""},
-		"no owner is left":        {planDependent(item("x", "a"), nil, false), "Delete x owners=1 finalizers=0"},
+		"no owner is left":        {planDependent(item("x", "a"), nil, false), "DeleteBackground x owners=1 finalizers=0"},
 		"one of two is left":      {planDependent(item("x", "a", "b"), owners{"a": item("a")}, false), "SetMetadata x owners=1 finalizers=0"},
 		"an orphaning owner":      {planDependent(item("x", "a"), owners{"a": deleted(item("a"), orphan)}, false), ""},
 		"a waiting owner": {
