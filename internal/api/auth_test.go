@@ -151,7 +151,7 @@ func TestComponentsHaveTheirOwnRights(t *testing.T) {
 		{"system:kube-controller-manager", "", action{Verb: "update", Resource: "namespaces", Subresource: "finalize"}, true},
 		{"system:kube-controller-manager", "", action{Verb: "create", Resource: "pods", Subresource: "exec"}, false},
 		{"system:node:a", "system:nodes", action{Verb: "patch", Resource: "pods", Subresource: "status"}, true},
-		{"system:node:a", "system:nodes", action{Verb: "create", Resource: "pods"}, false},
+		{"system:node:a", "system:nodes", action{Verb: "list", Resource: "secrets"}, false},
 		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies", Subresource: "status"}, true},
 		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies"}, false},
 	} {

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
@@ -15,8 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	genericserver "k8s.io/apiserver/pkg/server"
-
-	"cluster.local/proa/internal/api/kinds"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 )
 
 // builtInPriority ranks the built-in groups above those of CRDs, so that a short
@@ -24,19 +24,18 @@ import (
 const builtInPriority = 18000
 
 // announce lists a built-in group version in both forms of discovery.
-func announce(server *genericserver.GenericAPIServer, all []kinds.Group, rank int, resources []apidiscoveryv2.APIResourceDiscovery) {
-	gv := all[rank].Version
+func announce(server *genericserver.GenericAPIServer, all []schema.GroupVersion, gv schema.GroupVersion, resources []apidiscoveryv2.APIResourceDiscovery) {
 	entry := apidiscoveryv2.APIVersionDiscovery{Version: gv.Version, Resources: resources, Freshness: apidiscoveryv2.DiscoveryFreshnessCurrent}
 	if gv.Group == "" {
 		server.AggregatedLegacyDiscoveryGroupManager.AddGroupVersion(gv.Group, entry)
 		return
 	}
 	server.AggregatedDiscoveryGroupManager.AddGroupVersion(gv.Group, entry)
-	server.AggregatedDiscoveryGroupManager.SetGroupVersionPriority(metav1.GroupVersion(gv), builtInPriority-rank, 1)
+	server.AggregatedDiscoveryGroupManager.SetGroupVersionPriority(metav1.GroupVersion(gv), builtInPriority-slices.Index(all, gv), 1)
 	var versions []string
 	for _, sibling := range all {
-		if sibling.Version.Group == gv.Group {
-			versions = append(versions, sibling.Version.Version)
+		if sibling.Group == gv.Group {
+			versions = append(versions, sibling.Version)
 		}
 	}
 	if versions[0] == gv.Version {
@@ -44,21 +43,43 @@ func announce(server *genericserver.GenericAPIServer, all []kinds.Group, rank in
 	}
 }
 
-// installDiscoveryRoots serves /api and /apis.
-func installDiscoveryRoots(server *genericserver.GenericAPIServer, addresses discovery.Addresses, registry *kinds.Registry,
-	crds func() []*apiextensionsv1.CustomResourceDefinition,
-) {
-	server.AggregatedDiscoveryGroupManager.SetGroupVersionPriority(metav1.GroupVersion(apiextensionsv1.SchemeGroupVersion), builtInPriority-len(registry.Groups), 1)
-	var builtIn []schema.GroupVersion
-	for _, group := range registry.Groups {
-		if group.Version.Group != "" {
-			builtIn = append(builtIn, group.Version)
-		}
+// builtInVersions returns the built-in group versions, by rank.
+func (a *assembly) builtInVersions() (versions []schema.GroupVersion) {
+	for _, group := range a.registry.Groups {
+		versions = append(versions, group.Version)
 	}
-	builtIn = append(builtIn, apiextensionsv1.SchemeGroupVersion)
+	return append(versions, registrationv1.SchemeGroupVersion, apiextensionsv1.SchemeGroupVersion)
+}
+
+// namedGroups returns every group that is served now, but the core one.
+func (a *assembly) namedGroups() *metav1.APIGroupList {
+	all := slices.Concat(a.builtInVersions(), customVersions(currentCRDs(a.routes)()), a.aggregator.Versions())
+	return groupList(slices.DeleteFunc(all, func(gv schema.GroupVersion) bool { return gv.Group == "" }))
+}
+
+// withAggregatedGroups answers /apis/GROUP for the groups of which the aggregator
+// serves a version.
+func (a *assembly) withAggregatedGroups(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		name, _ := strings.CutPrefix(strings.TrimSuffix(req.URL.Path, "/"), "/apis/")
+		if !strings.Contains(name, "/") && slices.ContainsFunc(a.aggregator.Versions(), func(gv schema.GroupVersion) bool { return gv.Group == name }) {
+			for _, group := range a.namedGroups().Groups {
+				if group.Name == name {
+					discovery.NewAPIGroupHandler(a.registry.Codecs, group).ServeHTTP(w, req)
+					return
+				}
+			}
+		}
+		next.ServeHTTP(w, req)
+	}
+}
+
+// installDiscoveryRoots serves /api and /apis.
+func (a *assembly) installDiscoveryRoots(addresses discovery.Addresses) {
+	server := a.routes.GenericAPIServer
+	server.AggregatedDiscoveryGroupManager.SetGroupVersionPriority(metav1.GroupVersion(apiextensionsv1.SchemeGroupVersion), builtInPriority-len(a.builtInVersions()), 1)
 	groups := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		list := groupList(slices.Concat(builtIn, customVersions(crds())))
-		responsewriters.WriteObjectNegotiated(server.Serializer, negotiation.DefaultEndpointRestrictions, schema.GroupVersion{}, w, req, http.StatusOK, list, false)
+		responsewriters.WriteObjectNegotiated(server.Serializer, negotiation.DefaultEndpointRestrictions, schema.GroupVersion{}, w, req, http.StatusOK, a.namedGroups(), false)
 	})
 	core := discovery.NewLegacyRootAPIHandler(addresses, server.Serializer, genericserver.DefaultLegacyAPIPrefix)
 

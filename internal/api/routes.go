@@ -1,8 +1,10 @@
 package api
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints"
@@ -23,80 +26,92 @@ import (
 	"k8s.io/apiserver/pkg/server/filters"
 	"k8s.io/apiserver/pkg/server/healthz"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
-	"k8s.io/apiserver/pkg/util/webhook"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
-	"cluster.local/proa/internal/api/admit"
+	"cluster.local/proa/internal/api/authn"
 	"cluster.local/proa/internal/api/kinds"
 	"cluster.local/proa/internal/api/openapi"
-	"cluster.local/proa/internal/api/rbac"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/token"
 )
 
-// newRoutes builds one generic server, the one that serves CRDs, and adds the
-// built-in kinds to it.
-func (s *Server) newRoutes(objects *store.Store, registry *kinds.Registry, policy *rbac.Authorizer) (*extensions.CustomResourceDefinitions, error) {
-	generic := s.genericConfig(objects, registry, policy)
+// makeRoutes builds one generic server, the one that serves CRDs, and adds
+// everything else to it.
+func (a *assembly) makeRoutes(ctx context.Context) (err error) {
+	generic := a.genericConfig(ctx)
 	config := extensions.Config{GenericConfig: generic, ExtraConfig: extensions.ExtraConfig{
-		CRDRESTOptionsGetter: store.Options{Store: objects, Codec: unstructured.UnstructuredJSONScheme},
+		CRDRESTOptionsGetter: store.Options{Store: a.objects, Codec: unstructured.UnstructuredJSONScheme},
 		MasterCount:          1,
-		ServiceResolver:      webhook.NewDefaultServiceResolver(),
+		ServiceResolver:      a.backends,
 	}}
-	routes, err := config.Complete().New(genericserver.NewEmptyDelegateWithCustomHandler(notFound(registry)))
-	if err != nil {
-		return nil, err
+	if a.routes, err = config.Complete().New(genericserver.NewEmptyDelegateWithCustomHandler(notFound(a.registry))); err != nil {
+		return err
 	}
-	server := routes.GenericAPIServer
-	if err := installKinds(server, &generic.Config, registry); err != nil {
-		return nil, err
+	registration := []reflect.Type{reflect.TypeFor[registrationv1.APIService](), reflect.TypeFor[registrationv1.APIServiceList]()}
+	if err := a.install(&generic.Config, a.registry.Scheme, a.registry.Codecs, a.registry.Types(), a.registry.Groups...); err != nil {
+		return err
 	}
-	crds := currentCRDs(routes)
-	installDiscoveryRoots(server, generic.DiscoveryAddresses, registry, crds)
+	services := kinds.Group{Version: registrationv1.SchemeGroupVersion, Endpoints: a.apiServices.Endpoints(a.objects)}
+	if err := a.install(&generic.Config, a.apiServices.Scheme, a.apiServices.Codecs, registration, services); err != nil {
+		return err
+	}
+	a.installDiscoveryRoots(generic.DiscoveryAddresses)
 
-	mux := server.Handler.NonGoRestfulMux
-	mux.HandlePrefix("/openapi/", openapi.NewDocuments(openapi.Source{
+	handler := a.routes.GenericAPIServer.Handler
+	mux := handler.NonGoRestfulMux
+	mux.HandlePrefix("/openapi/", a.aggregator.WrapOpenAPI(openapi.NewDocuments(openapi.Source{
 		Version:  gitVersion,
-		Schemes:  []*runtime.Scheme{registry.Scheme, extensions.Scheme},
-		Types:    registry.Types(),
-		Services: server.Handler.GoRestfulContainer.RegisteredWebServices(),
-		CRDs:     crds,
-	}))
-	storeCheck := healthz.NamedCheck("etcd", func(req *http.Request) error { return objects.Check(req.Context()) })
+		Schemes:  []*runtime.Scheme{a.registry.Scheme, extensions.Scheme, a.apiServices.Scheme},
+		Types:    append(a.registry.Types(), registration...),
+		Services: handler.GoRestfulContainer.RegisteredWebServices(),
+		CRDs:     currentCRDs(a.routes),
+	})))
+	storeCheck := healthz.NamedCheck("etcd", func(req *http.Request) error { return a.objects.Check(req.Context()) })
 	healthz.InstallHandler(mux, healthz.PingHealthz, storeCheck)
 	healthz.InstallLivezHandler(mux, healthz.PingHealthz, storeCheck)
 	healthz.InstallReadyzHandler(mux, healthz.PingHealthz, storeCheck)
-	return routes, nil
+	issuer, err := a.registry.Tokens.Discovery(generic.ExternalAddress)
+	for path, document := range issuer {
+		mux.Handle(path, document)
+		mux.UnlistedHandle(path+"/", document)
+	}
+	return err
 }
 
-func (s *Server) genericConfig(objects *store.Store, registry *kinds.Registry, policy *rbac.Authorizer) *genericserver.RecommendedConfig {
-	c := genericserver.NewRecommendedConfig(registry.Codecs)
-	c.EffectiveVersion = newVersion()
-	c.ExternalAddress = s.config.Advertise.String()
-	c.LoopbackClientConfig = s.ownConfig()
-	c.Authentication.Authenticator = newAuthenticator(s.config.CA, registry.Tokens)
+func (a *assembly) genericConfig(ctx context.Context) *genericserver.RecommendedConfig {
+	c := genericserver.NewRecommendedConfig(a.registry.Codecs)
+	c.EffectiveVersion, c.APIServerID = newVersion(), a.self.ID
+	c.ExternalAddress = a.config.Advertise.String()
+	c.LoopbackClientConfig = a.ownConfig()
+	c.Authentication.Authenticator = authn.New(a.config.CA, a.proxy, a.registry.Tokens, a.authentication.Guests)
 	c.Authentication.APIAudiences = []string{token.Issuer}
-	c.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.Authorize)
-	c.AdmissionControl = admit.Chain(registry, policy, s.config.Warn)
-	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch"), sets.NewString("attach", "exec", "log", "portforward"))
+	c.Authorization.Authorizer = authorizer.AuthorizerFunc(a.policy.Authorize)
+	c.AuditPolicyRuleEvaluator, c.AuditBackend = a.audit.Rules, a.audit.Backend
+	c.AdmissionControl = a.admission(ctx)
+	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "log", "portforward", "proxy"))
+	c.MaxRequestsInFlight, c.MaxMutatingRequestsInFlight = 0, 0 // The gate takes their place.
+	c.BuildHandlerChainFunc = func(local http.Handler, c *genericserver.Config) http.Handler {
+		routed := a.withAggregatedGroups(a.aggregator.Wrap(local, c.Serializer))
+		return genericserver.DefaultBuildHandlerChain(a.gate.Wrap(routed, c.LongRunningFunc), c)
+	}
 
-	c.RESTOptionsGetter = store.Options{Store: objects, Codec: crdCodec()}
+	c.RESTOptionsGetter = store.Options{Store: a.objects, Codec: crdCodec()}
 	c.MergedResourceConfig = serverstorage.NewResourceConfig()
 	c.MergedResourceConfig.EnableVersions(apiextensionsv1.SchemeGroupVersion)
 	c.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(generatedopenapi.GetOpenAPIDefinitions, apiopenapi.NewDefinitionNamer(extensions.Scheme))
 
 	// All of these cost something while idle, and nothing reads what they make.
-	c.EnableMetrics, c.EnableProfiling = false, false
+	c.EnableProfiling = false
 	c.StorageObjectCountTracker = nil
 	c.DisabledPostStartHooks.Insert("max-in-flight-filter", "crd-informer-synced")
 	return c
 }
 
-// installKinds does what the generic server's InstallAPIGroup would, without
-// building OpenAPI models first.
-func installKinds(server *genericserver.GenericAPIServer, config *genericserver.Config, registry *kinds.Registry) error {
-	scheme := registry.Scheme
-	converter := openapi.NewTypeConverter(scheme, registry.Types())
-	for i, group := range registry.Groups {
+// install does what the generic server's InstallAPIGroup would, without building
+// OpenAPI models first.
+func (a *assembly) install(config *genericserver.Config, scheme *runtime.Scheme, codecs serializer.CodecFactory, types []reflect.Type, groups ...kinds.Group) error {
+	server, converter := a.routes.GenericAPIServer, openapi.NewTypeConverter(scheme, types)
+	for _, group := range groups {
 		root := genericserver.APIGroupPrefix
 		if group.Version.Group == "" {
 			root = genericserver.DefaultLegacyAPIPrefix
@@ -104,7 +119,7 @@ func installKinds(server *genericserver.GenericAPIServer, config *genericserver.
 		version := endpoints.APIGroupVersion{
 			Root: root, GroupVersion: group.Version, Storage: group.Endpoints,
 			OptionsExternalVersion: &schema.GroupVersion{Version: "v1"},
-			Serializer:             registry.Codecs, ParameterCodec: runtime.NewParameterCodec(scheme),
+			Serializer:             codecs, ParameterCodec: runtime.NewParameterCodec(scheme),
 			Creater: scheme, //nolint:misspell // The name is upstream's.
 			Typer:   scheme, Convertor: scheme, ConvertabilityChecker: scheme, Defaulter: scheme,
 			UnsafeConvertor: runtime.UnsafeObjectConvertor(scheme), Namer: meta.NewAccessor(), TypeConverter: converter,
@@ -118,7 +133,7 @@ func installKinds(server *genericserver.GenericAPIServer, config *genericserver.
 		if err != nil {
 			return fmt.Errorf("install %s: %w", group.Version, err)
 		}
-		announce(server, registry.Groups, i, resources)
+		announce(server, a.builtInVersions(), group.Version, resources)
 	}
 	return nil
 }

@@ -14,17 +14,17 @@ import (
 	"net/http"
 	"net/netip"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
 
-	"cluster.local/proa/internal/api/kinds"
-	"cluster.local/proa/internal/api/rbac"
+	"cluster.local/proa/internal/api/apiservice"
+	"cluster.local/proa/internal/api/authn"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/pki"
 )
@@ -58,16 +58,8 @@ type Config struct {
 	EncryptionConfig string
 }
 
-// A Group is one version of an API group that a handler serves. An APIService
-// for the same version takes its place.
-type Group struct {
-	Version schema.GroupVersion
-	// Resources are listed in discovery, which the server answers itself.
-	Resources []metav1.APIResource
-	// Handler gets the authorised requests below /apis/GROUP/VERSION/. Their
-	// contexts hold the user and a request.RequestInfo.
-	Handler http.Handler
-}
+// A Group is one version of an API group that a handler of this process serves.
+type Group = apiservice.Group
 
 // A Server is the API of one cluster. It can be run once.
 type Server struct {
@@ -116,62 +108,32 @@ func (s *Server) Run(ctx context.Context) error {
 
 func (s *Server) run(ctx context.Context) error {
 	began := time.Now()
-	objects, err := store.Open(ctx, filepath.Join(s.config.DataDir, "etcd"), &s.usage, s.log)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a, err := s.newAssembly(ctx)
 	if err != nil {
 		return err
 	}
-	defer objects.Close()
+	defer a.audit.Close()
+	if a.objects, err = store.Open(ctx, filepath.Join(s.config.DataDir, "etcd"), &s.usage, s.log); err != nil {
+		return err
+	}
+	defer a.objects.Close()
+	a.objects.Encrypt(a.encryption)
+	var upkeep sync.WaitGroup
+	defer upkeep.Wait()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return objects.Run(ctx) })
+	group.Go(func() error { return a.objects.Run(ctx) })
 	group.Go(func() error {
-		if err := s.start(ctx, objects); err != nil {
+		if err := a.start(ctx); err != nil {
+			return err
+		}
+		if err := a.startUpkeep(ctx, &upkeep); err != nil {
 			return err
 		}
 		return s.serve(ctx, began)
 	})
 	return group.Wait()
-}
-
-// start returns when the handler can take anyone's requests.
-func (s *Server) start(ctx context.Context, objects *store.Store) error {
-	policy, err := rbac.New(s.informers)
-	if err != nil {
-		return err
-	}
-	registry, err := s.newRegistry(objects, policy)
-	if err != nil {
-		return err
-	}
-	if err := objects.Plant(ctx, s.seeds(registry)); err != nil {
-		return err
-	}
-	routes, err := s.newRoutes(objects, registry, policy)
-	if err != nil {
-		return fmt.Errorf("assemble the API: %w", err)
-	}
-	s.handler = routes.GenericAPIServer.Handler
-	close(s.wired)
-
-	s.informers.Start(ctx.Done())
-	if err := startCustomResources(ctx, routes); err != nil {
-		return err
-	}
-	if !policy.WaitForPolicy(ctx) {
-		return ctx.Err()
-	}
-	return nil
-}
-
-func (s *Server) newRegistry(objects *store.Store, policy *rbac.Authorizer) (*kinds.Registry, error) {
-	key, err := pki.LoadOrCreateKey(filepath.Join(s.config.DataDir, "service-account.key"))
-	if err != nil {
-		return nil, fmt.Errorf("load the key for service account tokens: %w", err)
-	}
-	nodes, err := s.nodeTransport()
-	if err != nil {
-		return nil, err
-	}
-	return kinds.NewRegistry(kinds.Config{Store: objects, Authorizer: policy, TokenKey: key, ServiceCIDR: s.config.ServiceCIDR, Nodes: nodes})
 }
 
 func (s *Server) serve(ctx context.Context, began time.Time) error {
@@ -183,7 +145,7 @@ func (s *Server) serve(ctx context.Context, began time.Time) error {
 		Handler:           s.handler,
 		TLSConfig:         tlsConfig,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ConnContext:       withConnection,
+		ConnContext:       authn.WithConnection,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       90 * time.Second,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10},

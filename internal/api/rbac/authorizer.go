@@ -1,8 +1,8 @@
 // Package rbac decides what a user may do, from roles and their bindings.
 //
-// Nothing is allowed unless a rule allows it, except to the group
-// system:masters. Nobody can grant more than they hold, unless they have the
-// verb escalate or bind.
+// Nothing is allowed unless a rule or the node authorizer allows it, except to
+// the group system:masters. Nobody can grant more than they hold, unless they
+// have the verb escalate or bind.
 package rbac
 
 import (
@@ -13,8 +13,6 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -32,13 +30,15 @@ type Authorizer struct {
 	clusterRoles rbaclisters.ClusterRoleLister
 	bindings     []cache.Indexer // cluster-wide, then namespaced
 	synced       []cache.DoneChecker
+	otherwise    authorizer.UnconditionalAuthorizer
 }
 
-// New registers the informers that the authorizer needs.
-func New(factory informers.SharedInformerFactory) (*Authorizer, error) {
+// New registers the informers that the authorizer needs. What no rule allows is
+// put to otherwise.
+func New(factory informers.SharedInformerFactory, otherwise authorizer.UnconditionalAuthorizer) (*Authorizer, error) {
 	v1 := factory.Rbac().V1()
 	a := &Authorizer{
-		roles: v1.Roles().Lister(), clusterRoles: v1.ClusterRoles().Lister(),
+		roles: v1.Roles().Lister(), clusterRoles: v1.ClusterRoles().Lister(), otherwise: otherwise,
 		synced: []cache.DoneChecker{v1.Roles().Informer().HasSyncedChecker(), v1.ClusterRoles().Informer().HasSyncedChecker()},
 	}
 	for _, informer := range []cache.SharedIndexInformer{v1.ClusterRoleBindings().Informer(), v1.RoleBindings().Informer()} {
@@ -56,18 +56,16 @@ func (a *Authorizer) WaitForPolicy(ctx context.Context) bool {
 }
 
 // Authorize implements authorizer.UnconditionalAuthorizer.
-func (a *Authorizer) Authorize(_ context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
+func (a *Authorizer) Authorize(ctx context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
 	if isMaster(request.GetUser()) {
 		return authorizer.DecisionAllow, "", nil
 	}
 	for granted, rules := range a.grants(request.GetUser(), request.GetNamespace()) {
-		for i := range rules {
-			if allows(&rules[i], request) {
-				return authorizer.DecisionAllow, "RBAC: allowed by " + granted.String(), nil
-			}
+		if Allows(rules, request) {
+			return authorizer.DecisionAllow, "RBAC: allowed by " + granted.String(), nil
 		}
 	}
-	return authorizer.DecisionNoOpinion, "", nil
+	return a.otherwise.Authorize(ctx, request)
 }
 
 // Rules returns every rule that is bound to the user in a namespace, or across
@@ -164,29 +162,17 @@ func (a *Authorizer) roleRules(ref rbacv1.RoleRef, namespace string) ([]rbacv1.P
 	if err != nil {
 		return nil, err
 	}
-	return a.aggregate(role, map[string]bool{}), nil
+	return role.Rules, nil
 }
 
-// aggregate returns a role's own rules and those of the roles that it selects.
-func (a *Authorizer) aggregate(role *rbacv1.ClusterRole, seen map[string]bool) []rbacv1.PolicyRule {
-	if role.AggregationRule == nil {
-		return role.Rules
-	}
-	seen[role.Name] = true
-	rules := slices.Clone(role.Rules)
-	for _, term := range role.AggregationRule.ClusterRoleSelectors {
-		selector, err := metav1.LabelSelectorAsSelector(&term)
-		if err != nil {
-			selector = labels.Nothing()
-		}
-		parts, _ := a.clusterRoles.List(selector) // A lister reads memory and cannot fail.
-		for _, part := range parts {
-			if !seen[part.Name] {
-				rules = append(rules, a.aggregate(part, seen)...)
-			}
+// Allows reports whether one of the rules covers a request.
+func Allows(rules []rbacv1.PolicyRule, request authorizer.Attributes) bool {
+	for i := range rules {
+		if allows(&rules[i], request) {
+			return true
 		}
 	}
-	return rules
+	return false
 }
 
 func allows(rule *rbacv1.PolicyRule, request authorizer.Attributes) bool {

@@ -6,17 +6,37 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/component-helpers/auth/rbac/validation"
 )
 
+// Sets of verbs, which can be joined with +.
 const (
-	read  = "get list watch "
-	write = "create update patch delete deletecollection "
-	core  = ""
-
-	aggregateTo = "rbac.authorization.k8s.io/aggregate-to-"
+	read   = "get list watch "
+	change = "update patch "
+	manage = read + change + "create delete "
+	write  = change + "create delete deletecollection "
 )
+
+// The API groups.
+const (
+	core           = ""
+	admission      = "admissionregistration.k8s.io"
+	apps           = "apps"
+	batch          = "batch"
+	authentication = "authentication.k8s.io"
+	authorization  = "authorization.k8s.io"
+	certificates   = "certificates.k8s.io"
+	coordination   = "coordination.k8s.io"
+	discovery      = "discovery.k8s.io"
+	networking     = "networking.k8s.io"
+	devices        = "resource.k8s.io"
+	storage        = "storage.k8s.io"
+)
+
+type rules = []rbacv1.PolicyRule
 
 // allow makes a rule from words separated by spaces.
 func allow(verbs, group, resources string, names ...string) rbacv1.PolicyRule {
@@ -27,141 +47,141 @@ func allowPaths(verbs, paths string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{Verbs: strings.Fields(verbs), NonResourceURLs: strings.Fields(paths)}
 }
 
-func everything() []rbacv1.PolicyRule {
-	return []rbacv1.PolicyRule{allow("*", "*", "*"), allowPaths("*", "*")}
+func everything() rules { return rules{allow("*", "*", "*"), allowPaths("*", "*")} }
+
+func recordEvents() rbacv1.PolicyRule {
+	rule := allow(change+"create", core, "events")
+	rule.APIGroups = append(rule.APIGroups, "events.k8s.io")
+	return rule
 }
 
-// DefaultRoles returns the cluster roles that every cluster has.
-func DefaultRoles() []*rbacv1.ClusterRole {
-	return slices.Concat(userRoles(), componentRoles())
+// A Policy is a set of roles and bindings.
+type Policy struct {
+	ClusterRoles    []*rbacv1.ClusterRole
+	ClusterBindings []*rbacv1.ClusterRoleBinding
+	Roles           []*rbacv1.Role
+	Bindings        []*rbacv1.RoleBinding
 }
 
-func userRoles() []*rbacv1.ClusterRole {
-	view := []rbacv1.PolicyRule{
-		allow(read, core, "configmaps endpoints events namespaces namespaces/status pods pods/log pods/status serviceaccounts services services/status"),
-		allow(read, "apps", "deployments deployments/scale deployments/status replicasets replicasets/scale replicasets/status"),
-		allow(read, "discovery.k8s.io", "endpointslices"),
+// Defaults returns the policy that every cluster has.
+func Defaults() Policy {
+	var p Policy
+	p.addUserRoles()
+	p.addComponentRoles()
+	p.addNamespacedRoles()
+	for name, granted := range controllerRoles() {
+		p.add("system:controller:"+name, append(granted, recordEvents()), system(name))
 	}
-	edit := slices.Concat(view, []rbacv1.PolicyRule{
-		allow(read+write, core, "pods/attach pods/exec pods/portforward secrets"),
-		allow(write, core, "configmaps events pods serviceaccounts services"),
-		allow("impersonate", core, "serviceaccounts"),
-		allow("create", core, "serviceaccounts/token"),
-		allow(write, "apps", "deployments deployments/scale replicasets replicasets/scale"),
-		allow(read+write, "coordination.k8s.io", "leases"),
+	slices.SortFunc(p.ClusterRoles, func(a, b *rbacv1.ClusterRole) int { return strings.Compare(a.Name, b.Name) })
+	for _, role := range p.ClusterRoles {
+		if role.AggregationRule != nil {
+			role.Rules = aggregate(role, p.ClusterRoles)
+		}
+	}
+	return p
+}
+
+// subjects takes the names of users, of service accounts as users, and of
+// groups, which are marked by asGroup.
+func subjects(names []string) (all []rbacv1.Subject) {
+	for _, name := range names {
+		subject := rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}
+		if group, ok := strings.CutPrefix(name, asGroup); ok {
+			subject.Kind, subject.Name = rbacv1.GroupKind, group
+		} else if namespace, account, err := serviceaccount.SplitUsername(name); err == nil {
+			subject = rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: account}
+		}
+		all = append(all, subject)
+	}
+	return all
+}
+
+const (
+	asGroup  = "group "
+	everyone = asGroup + user.AllAuthenticated
+)
+
+// system returns the user name of a service account in kube-system.
+func system(account string) string {
+	return serviceaccount.MakeUsername(metav1.NamespaceSystem, account)
+}
+
+// add adds a cluster role and, if it has holders, a binding of the same name.
+func (p *Policy) add(name string, granted rules, holders ...string) *rbacv1.ClusterRole {
+	role := &rbacv1.ClusterRole{ObjectMeta: defaultMeta("", name), Rules: granted}
+	p.ClusterRoles = append(p.ClusterRoles, role)
+	if len(holders) > 0 {
+		p.bind(name, holders...)
+	}
+	return role
+}
+
+func (p *Policy) bind(role string, holders ...string) {
+	p.ClusterBindings = append(p.ClusterBindings, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: defaultMeta("", role), Subjects: subjects(holders),
+		RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
 	})
-	admin := slices.Concat(edit, []rbacv1.PolicyRule{
-		allow("create", "authorization.k8s.io", "localsubjectaccessreviews"),
-		allow(read+write, rbacv1.GroupName, "roles rolebindings"),
-	})
-	const public = "/healthz /livez /readyz /version /version/"
-	return []*rbacv1.ClusterRole{
-		role("cluster-admin", everything()...),
-		aggregating(role("admin", admin...), ""),
-		aggregating(role("edit", edit...), "admin"),
-		aggregating(role("view", view...), "edit"),
-		role("system:public-info-viewer", allowPaths("get", public)),
-		role("system:discovery", allowPaths("get", public+" /api /api/* /apis /apis/* /openapi /openapi/*")),
-		role("system:basic-user",
-			allow("create", "authorization.k8s.io", "selfsubjectaccessreviews selfsubjectrulesreviews"),
-			allow("create", "authentication.k8s.io", "selfsubjectreviews")),
-		role("system:auth-delegator",
-			allow("create", "authentication.k8s.io", "tokenreviews"),
-			allow("create", "authorization.k8s.io", "subjectaccessreviews")),
-	}
 }
 
-func componentRoles() []*rbacv1.ClusterRole {
-	events := allow("create update patch", core, "events")
-	return []*rbacv1.ClusterRole{
-		role(user.KubeControllerManager,
-			allow(read+"update patch delete deletecollection", "*", "*"),
-			allow("create", core, "configmaps endpoints events persistentvolumeclaims pods pods/eviction secrets serviceaccounts serviceaccounts/token"),
-			allow("create", "apps", "controllerrevisions replicasets"),
-			allow("create", "batch", "jobs"),
-			allow("create", "coordination.k8s.io", "leases"),
-			allow("approve sign", "certificates.k8s.io", "signers", "kubernetes.io/*"),
-			allow("escalate", rbacv1.GroupName, "clusterroles"),
-			allow("create", "discovery.k8s.io", "endpointslices")),
-		role(user.KubeScheduler, events,
-			allow(read, core, "namespaces nodes pods"),
-			allow("create", core, "pods/binding"),
-			allow("delete", core, "pods"),
-			allow("update patch", core, "pods/status")),
-		role("system:node", events,
-			allow(read, core, "configmaps namespaces nodes pods secrets services"),
-			allow("create update patch", core, "nodes"),
-			allow("get update patch", core, "nodes/status pods/status"),
-			allow("delete", core, "pods"),
-			allow("create", core, "serviceaccounts/token"),
-			allow(read, "discovery.k8s.io", "endpointslices"),
-			allow("get create update patch delete", "coordination.k8s.io", "leases"),
-			allow("create", "authentication.k8s.io", "tokenreviews"),
-			allow("create", "authorization.k8s.io", "subjectaccessreviews")),
-		role("system:proa:mesh", events,
-			allow(read, core, "namespaces nodes pods serviceaccounts services"),
-			allow("patch", core, "pods"),
-			allow(read, "discovery.k8s.io", "endpointslices"),
-			allow(read, "security.istio.io", "*"),
-			allow("update patch", "security.istio.io", "*/status"),
-			allow("create", "authentication.k8s.io", "tokenreviews")),
+// addIn adds a role to a namespace, and returns its binding.
+func (p *Policy) addIn(namespace, name string, granted rules, holders ...string) *rbacv1.RoleBinding {
+	binding := &rbacv1.RoleBinding{
+		ObjectMeta: defaultMeta(namespace, name), Subjects: subjects(holders),
+		RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name},
 	}
+	p.Roles, p.Bindings = append(p.Roles, &rbacv1.Role{ObjectMeta: defaultMeta(namespace, name), Rules: granted}), append(p.Bindings, binding)
+	return binding
 }
 
-// DefaultBindings returns the cluster role bindings that every cluster has.
-func DefaultBindings() []*rbacv1.ClusterRoleBinding {
-	return []*rbacv1.ClusterRoleBinding{
-		bind("cluster-admin", rbacv1.GroupKind, user.SystemPrivilegedGroup),
-		bind("system:public-info-viewer", rbacv1.GroupKind, user.AllAuthenticated, user.AllUnauthenticated),
-		bind("system:discovery", rbacv1.GroupKind, user.AllAuthenticated),
-		bind("system:basic-user", rbacv1.GroupKind, user.AllAuthenticated),
-		bind(user.KubeControllerManager, rbacv1.UserKind, user.KubeControllerManager),
-		bind(user.KubeScheduler, rbacv1.UserKind, user.KubeScheduler),
-		bind("system:node", rbacv1.GroupKind, user.NodesGroup),
-		bind("system:proa:mesh", rbacv1.UserKind, "system:proa:mesh"),
-	}
-}
-
-func defaultMeta(name string) metav1.ObjectMeta {
+func defaultMeta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Name:        name,
+		Namespace: namespace, Name: name,
 		Labels:      map[string]string{"kubernetes.io/bootstrapping": "rbac-defaults"},
 		Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"},
 	}
 }
 
-func role(name string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
-	return &rbacv1.ClusterRole{ObjectMeta: defaultMeta(name), Rules: rules}
+// Restore adds to a stored role or binding what its default has and it lacks,
+// unless its autoupdate annotation says not to. It takes nothing away.
+func Restore(stored, want metav1.Object) {
+	if stored.GetAnnotations()[rbacv1.AutoUpdateAnnotationKey] == "false" {
+		return
+	}
+	stored.SetLabels(labels.Merge(stored.GetLabels(), want.GetLabels()))
+	switch stored := stored.(type) {
+	case *rbacv1.ClusterRole:
+		want := want.(*rbacv1.ClusterRole)
+		if want.AggregationRule == nil {
+			stored.Rules = withRules(stored.Rules, want.Rules)
+		} else if stored.AggregationRule == nil {
+			stored.AggregationRule = want.AggregationRule
+		}
+	case *rbacv1.Role:
+		stored.Rules = withRules(stored.Rules, want.(*rbacv1.Role).Rules)
+	case *rbacv1.ClusterRoleBinding:
+		if want := want.(*rbacv1.ClusterRoleBinding); stored.RoleRef == want.RoleRef {
+			stored.Subjects = union(stored.Subjects, want.Subjects)
+		}
+	case *rbacv1.RoleBinding:
+		if want := want.(*rbacv1.RoleBinding); stored.RoleRef == want.RoleRef {
+			stored.Subjects = union(stored.Subjects, want.Subjects)
+		}
+	}
 }
 
-// aggregating makes a role take in those labelled for it, and be part of the
-// wider role, if one is named.
-func aggregating(role *rbacv1.ClusterRole, wider string) *rbacv1.ClusterRole {
-	role.AggregationRule = &rbacv1.AggregationRule{
-		ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{aggregateTo + role.Name: "true"}}},
+func withRules(have, want rules) rules {
+	if slices.EqualFunc(have, want, sameRule) {
+		return have
 	}
-	if wider != "" {
-		role.Labels[aggregateTo+wider] = "true"
-	}
-	return role
+	_, missing := validation.Covers(have, want)
+	return append(have, missing...)
 }
 
-func bind(role, kind string, names ...string) *rbacv1.ClusterRoleBinding {
-	b := &rbacv1.ClusterRoleBinding{
-		ObjectMeta: defaultMeta(role),
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+func union(have, want []rbacv1.Subject) []rbacv1.Subject {
+	for _, subject := range want {
+		if !slices.Contains(have, subject) {
+			have = append(have, subject)
+		}
 	}
-	for _, name := range names {
-		b.Subjects = append(b.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: kind, Name: name})
-	}
-	return b
-}
-
-// Restore adds to a stored default role the rules that it lacks, unless its
-// autoupdate annotation says not to.
-func Restore(stored, want *rbacv1.ClusterRole) {
-	if stored.Annotations[rbacv1.AutoUpdateAnnotationKey] != "false" {
-		_, missing := validation.Covers(stored.Rules, want.Rules)
-		stored.Rules = append(stored.Rules, missing...)
-	}
+	return have
 }

@@ -85,8 +85,10 @@ func (s *Store) writeAll(ctx context.Context, writes []clientv3.Op) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	if _, err := s.client.KV.Txn(ctx).Then(writes...).Commit(); err != nil {
+	written, err := s.client.KV.Txn(ctx).Then(writes...).Commit()
+	if err != nil {
 		return fmt.Errorf("write the initial objects: %w", err)
 	}
+	s.usage.settle(uint64(written.Header.Revision))
 	return nil
 }

@@ -95,6 +95,7 @@ type Usage struct {
 	used    []schema.GroupResource
 	grown   chan struct{}
 	tallies map[schema.GroupResource][]*Tally
+	planted uint64 // the revision of the last seed
 }
 
 // Resources returns the set, and a channel that closes when it next grows.

@@ -15,7 +15,7 @@ type Tally struct {
 }
 
 // Follow returns a tally of the resources. Objects that are already stored count
-// as a change.
+// as one change.
 func (u *Usage) Follow(resources ...schema.GroupResource) *Tally {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -26,7 +26,7 @@ func (u *Usage) Follow(resources ...schema.GroupResource) *Tally {
 	for _, resource := range resources {
 		u.tallies[resource] = append(u.tallies[resource], t)
 		if slices.Contains(u.used, resource) {
-			t.advance(1)
+			t.advance(max(u.planted, 1))
 		}
 	}
 	return t
@@ -45,6 +45,11 @@ func (t *Tally) advance(revision uint64) {
 		return
 	}
 	t.revision.Store(revision)
+	t.Wake()
+}
+
+// Wake makes Changed yield, for a receiver that has other sources of work too.
+func (t *Tally) Wake() {
 	select {
 	case t.changed <- struct{}{}:
 	default:
@@ -59,6 +64,13 @@ func (u *Usage) wrote(resource schema.GroupResource, revision uint64) {
 	for _, t := range u.tallies[resource] {
 		t.advance(revision)
 	}
+}
+
+// settle notes the revision of the seeds, so that a later tally counts them once.
+func (u *Usage) settle(revision uint64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.planted = revision
 }
 
 // report notes the outcome of a write, and passes its error on.

@@ -8,7 +8,6 @@ package token
 import (
 	"context"
 	"crypto/ecdsa"
-	"errors"
 	"fmt"
 	"time"
 
@@ -53,11 +52,13 @@ type Authority struct {
 	Key *ecdsa.PrivateKey
 	// Find returns an object of the core group as it is now.
 	Find func(ctx context.Context, resource, namespace, name string) (metav1.Object, error)
+	// Others, if set, is given the tokens of other issuers.
+	Others authenticator.Token
 }
 
 // Issue returns a signed token.
 func (a Authority) Issue(binding Binding, audiences []string, now, expiry time.Time) (string, error) {
-	return jwt.NewWithClaims(jwt.SigningMethodES256, claims{
+	return a.sign(claims{
 		Binding: binding,
 		RegisteredClaims: jwt.RegisteredClaims{
 			Issuer:    Issuer,
@@ -68,37 +69,68 @@ func (a Authority) Issue(binding Binding, audiences []string, now, expiry time.T
 			NotBefore: jwt.NewNumericDate(now),
 			ExpiresAt: jwt.NewNumericDate(expiry),
 		},
-	}).SignedString(a.Key)
+	})
+}
+
+func (a Authority) sign(c jwt.Claims) (string, error) {
+	token := jwt.NewWithClaims(jwt.SigningMethodES256, c)
+	token.Header["kid"] = a.keyID()
+	return token.SignedString(a.Key)
+}
+
+func (a Authority) verify(token string, into jwt.Claims, options ...jwt.ParserOption) error {
+	options = append(options, jwt.WithValidMethods([]string{jwt.SigningMethodES256.Alg()}), jwt.WithLeeway(leeway))
+	_, err := jwt.ParseWithClaims(token, into, func(*jwt.Token) (any, error) { return a.Key.Public(), nil }, options...)
+	return err
 }
 
 // AuthenticateToken implements authenticator.Token.
-func (a Authority) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
-	var c claims
-	_, err := jwt.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return a.Key.Public(), nil },
-		jwt.WithValidMethods([]string{jwt.SigningMethodES256.Alg()}), jwt.WithIssuer(Issuer), jwt.WithExpirationRequired(), jwt.WithLeeway(leeway))
-	if errors.Is(err, jwt.ErrTokenMalformed) {
-		return nil, false, nil
-	} else if err != nil {
-		return nil, false, err
+func (a Authority) AuthenticateToken(ctx context.Context, token string) (response *authenticator.Response, ok bool, err error) {
+	var unverified jwt.RegisteredClaims
+	_, _, _ = jwt.NewParser().ParseUnverified(token, &unverified) // What is no JWT has no issuer.
+	switch {
+	case unverified.Issuer == Issuer:
+		response, err = a.authenticateBound(ctx, token)
+	case unverified.Issuer == legacyIssuer:
+		response, err = a.authenticateLegacy(ctx, token)
+	case a.Others != nil:
+		return a.Others.AuthenticateToken(ctx, token)
 	}
+	return response, response != nil, err
+}
+
+// usableFor returns those of a token's audiences that the caller is.
+func usableFor(ctx context.Context, audiences []string) (authenticator.Audiences, error) {
 	wanted, ok := authenticator.AudiencesFrom(ctx)
 	if !ok {
 		wanted = authenticator.Audiences{Issuer}
 	}
-	audiences := authenticator.Audiences(c.Audience).Intersect(wanted)
-	if len(audiences) == 0 {
-		return nil, false, fmt.Errorf("token audiences %q is invalid for the target audiences %q", c.Audience, wanted)
+	both := wanted.Intersect(audiences)
+	if len(both) == 0 {
+		return nil, fmt.Errorf("token audiences %q is invalid for the target audiences %q", audiences, wanted)
+	}
+	return both, nil
+}
+
+func (a Authority) authenticateBound(ctx context.Context, token string) (*authenticator.Response, error) {
+	var c claims
+	if err := a.verify(token, &c, jwt.WithExpirationRequired()); err != nil {
+		return nil, err
+	}
+	audiences, err := usableFor(ctx, c.Audience)
+	if err != nil {
+		return nil, err
 	}
 	b := c.Binding
 	if err := a.checkBinding(ctx, b); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	info := serviceaccount.ServiceAccountInfo{
 		Namespace: b.Namespace, Name: b.ServiceAccount.Name, UID: string(b.ServiceAccount.UID),
 		PodName: b.Pod.Name, PodUID: string(b.Pod.UID), NodeName: b.Node.Name, NodeUID: string(b.Node.UID),
 		CredentialID: "JTI=" + c.ID,
 	}
-	return &authenticator.Response{User: info.UserInfo(), Audiences: audiences}, true, nil
+	return &authenticator.Response{User: info.UserInfo(), Audiences: audiences}, nil
 }
 
 func (a Authority) checkBinding(ctx context.Context, b Binding) error {
