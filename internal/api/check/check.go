@@ -56,6 +56,9 @@ func (f Field) Forbidden(detail string) { f.Add(field.Forbidden(f.path, detail))
 // Invalid reports a bad value.
 func (f Field) Invalid(value any, detail string) { f.Add(field.Invalid(f.path, value, detail)) }
 
+// NotFound reports a reference to something that the object lacks.
+func (f Field) NotFound(name string) { f.Add(field.NotFound(f.path, name)) }
+
 // Present requires a string, and reports whether there is one.
 func (f Field) Present(value string) bool {
 	if value == "" {

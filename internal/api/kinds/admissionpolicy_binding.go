@@ -115,20 +115,20 @@ func boundParams[P object](ctx context.Context, r *Registry, policy string, ref 
 func guardParams[T object](name string, read func(context.Context, *Registry, T) params) func(*Registry, *resource) {
 	return func(r *Registry, res *resource) {
 		guard := func(ctx context.Context, obj, old runtime.Object) (registry.FinishFunc, error) {
-			p, done := read(ctx, r, obj.(T)), func(context.Context, bool) {}
+			p := read(ctx, r, obj.(T))
 			if p.kind == nil {
-				return done, nil
+				return nothingToFinish, nil
 			}
 			if old != nil {
 				if was := read(ctx, r, old.(T)); equality.Semantic.DeepEqual(p.kind, was.kind) && equality.Semantic.DeepEqual(p.ref, was.ref) {
-					return done, nil
+					return nothingToFinish, nil
 				}
 			}
 			if decision, _, _ := r.config.Authorizer.Authorize(ctx, p.reading(ctx)); decision != authorizer.DecisionAllow {
 				return nil, apierrors.NewForbidden(res.DefaultQualifiedResource, obj.(T).GetName(),
 					fmt.Errorf(`user %s must have "get" permission on the objects that spec.%s refers to`, caller(ctx).GetName(), name))
 			}
-			return done, nil
+			return nothingToFinish, nil
 		}
 		res.BeginCreate = func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (registry.FinishFunc, error) {
 			return guard(ctx, obj, nil)

@@ -64,7 +64,7 @@ func extendCSRs(r *Registry, res *resource) {
 		for key, values := range who.GetExtra() {
 			spec.Extra[key] = values
 		}
-		return func(context.Context, bool) {}, nil
+		return nothingToFinish, nil
 	}
 	// An approver decides on the request, and cannot issue the certificate.
 	approval := variant(res, func(k *kind[*csr]) {

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
@@ -36,13 +35,13 @@ func endpointSlices() row {
 
 func validateEndpointSlice(f check.Field, s *discoveryv1.EndpointSlice) {
 	check.OneOf(f.At("addressType"), s.AddressType, discoveryv1.AddressTypeFQDN, discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6)
-	limit(f.At("endpoints"), len(s.Endpoints), 1000)
+	f.At("endpoints").MaxItems(len(s.Endpoints), 1000)
 	for i, endpoint := range s.Endpoints {
 		at := f.At("endpoints").Index(i)
 		if len(endpoint.Addresses) == 0 {
 			at.At("addresses").Required("must contain at least 1 address")
 		}
-		limit(at.At("addresses"), len(endpoint.Addresses), 100)
+		at.At("addresses").MaxItems(len(endpoint.Addresses), 100)
 		for j, address := range endpoint.Addresses {
 			validateSliceAddress(at.At("addresses").Index(j), address, s.AddressType)
 		}
@@ -53,7 +52,7 @@ func validateEndpointSlice(f check.Field, s *discoveryv1.EndpointSlice) {
 			at.At("hostname").Is(*endpoint.Hostname, check.DNSLabel)
 		}
 	}
-	limit(f.At("ports"), len(s.Ports), 20000)
+	f.At("ports").MaxItems(len(s.Ports), 20000)
 	names := check.Seen[string]{}
 	for i, port := range s.Ports {
 		at := f.At("ports").Index(i)
@@ -64,12 +63,6 @@ func validateEndpointSlice(f check.Field, s *discoveryv1.EndpointSlice) {
 		if port.AppProtocol != nil {
 			at.At("appProtocol").Is(*port.AppProtocol, check.QualifiedName)
 		}
-	}
-}
-
-func limit(f check.Field, count, most int) {
-	if count > most {
-		f.Add(field.TooMany(f.Path(), count, most))
 	}
 }
 
@@ -94,7 +87,7 @@ func slicePorts(s *discoveryv1.EndpointSlice) string {
 			ports = append(ports, cmp.Or(ptr.Deref(port.Name, ""), "*"))
 		}
 	}
-	return cmp.Or(abridge(ports), "<unset>")
+	return cmp.Or(abridge(ports), unset)
 }
 
 func sliceAddresses(s *discoveryv1.EndpointSlice) string {
@@ -102,5 +95,5 @@ func sliceAddresses(s *discoveryv1.EndpointSlice) string {
 	for _, endpoint := range s.Endpoints {
 		addresses = append(addresses, endpoint.Addresses...)
 	}
-	return cmp.Or(abridge(addresses), "<unset>")
+	return cmp.Or(abridge(addresses), unset)
 }

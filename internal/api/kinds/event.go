@@ -44,9 +44,11 @@ func validateEvent(f check.Field, e *corev1.Event) {
 	}
 	if !e.EventTime.IsZero() {
 		f.At("reportingComponent").Must(e.ReportingController, check.QualifiedName)
-		f.At("reportingInstance").Present(e.ReportingInstance)
-		f.At("action").Present(e.Action)
-		f.At("reason").Present(e.Reason)
+		f.At("message").MaxLength(e.Message, 1024)
+		for name, word := range map[string]string{"reportingInstance": e.ReportingInstance, "action": e.Action, "reason": e.Reason} {
+			f.At(name).Present(word)
+			f.At(name).MaxLength(word, 128)
+		}
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 func nodes() row {
 	known := func(name string, value func(corev1.NodeSystemInfo) string) column[*corev1.Node] {
-		return text(name, func(n *corev1.Node) string { return cmp.Or(value(n.Status.NodeInfo), "<unknown>") }).wide()
+		return text(name, func(n *corev1.Node) string { return cmp.Or(value(n.Status.NodeInfo), unknown) }).wide()
 	}
 	return kind[*corev1.Node]{
 		Plural: "nodes", Short: []string{"no"}, ClusterScoped: true, Status: true, StatusOnCreate: true,
@@ -25,6 +25,9 @@ func nodes() row {
 		ValidateStatus: func(f check.Field, n, _ *corev1.Node) { validateNodeStatus(f, n) },
 		Fields: func(n *corev1.Node) fields.Set {
 			return fields.Set{"spec.unschedulable": strconv.FormatBool(n.Spec.Unschedulable)}
+		},
+		Extend: func(r *Registry, res *resource) {
+			r.serveBelow(res, "proxy", proxyEndpoint{r, &corev1.NodeProxyOptions{}, findNode})
 		},
 		Columns: []column[*corev1.Node]{
 			nameColumn[*corev1.Node](), text("Status", nodeState), text("Roles", nodeRoles), ageColumn[*corev1.Node](),

@@ -72,6 +72,9 @@ func defaultClaim(c *claim) {
 // alignDataSources copies whichever of dataSource and dataSourceRef is set to
 // the other. Alone, a fresh dataSource counts only for a claim or a snapshot.
 func alignDataSources(spec *corev1.PersistentVolumeClaimSpec, fresh bool) {
+	if spec.DataSourceRef != nil && ptr.Deref(spec.DataSourceRef.Namespace, "") != "" {
+		spec.DataSourceRef = nil // Sources in other namespaces are behind a feature gate.
+	}
 	switch source, ref := spec.DataSource, spec.DataSourceRef; {
 	case source != nil && ref == nil:
 		name := ptr.Deref(source.APIGroup, "") + "/" + source.Kind

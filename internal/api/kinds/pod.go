@@ -2,12 +2,10 @@ package kinds
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
 
@@ -31,6 +29,11 @@ func pods() row {
 		Columns:        podColumns(),
 		Extend: func(r *Registry, res *resource) {
 			r.serveBelow(res, "binding", bindingEndpoint{res})
+			r.serve(res.version, "bindings", bindingsEndpoint{bindingEndpoint{res}})
+			r.serveBelow(res, "eviction", evictionEndpoint{r, res})
+			r.serveBelow(res, "resize", specPart(res, takeResources, validateResize))
+			r.serveBelow(res, "ephemeralcontainers", specPart(res, takeEphemeralContainers, validateEphemeralUpdate))
+			r.serveBelow(res, "proxy", proxyEndpoint{r, &corev1.PodProxyOptions{}, findPod})
 			r.serveBelow(res, "log", logEndpoint{r})
 			r.serveBelow(res, "exec", execEndpoint(r))
 			r.serveBelow(res, "attach", attachEndpoint(r))
@@ -51,6 +54,8 @@ func defaultPod(p *corev1.Pod) {
 }
 
 func preparePod(p *corev1.Pod) {
+	podspec.MergeLabelKeys(p)
+	podspec.AdoptAppArmorAnnotations(p)
 	p.Status = corev1.PodStatus{Phase: corev1.PodPending, QOSClass: podspec.QOSClass(&p.Spec)}
 	if len(p.Spec.SchedulingGates) > 0 {
 		p.Status.Conditions = []corev1.PodCondition{{
@@ -83,12 +88,19 @@ func podFields(p *corev1.Pod) fields.Set {
 
 func validatePod(f check.Field, p *corev1.Pod) {
 	podspec.Validate(f.At("spec"), &p.Spec)
-	// A template's image may be a placeholder that admission fills in.
-	for list, containers := range map[string][]corev1.Container{"containers": p.Spec.Containers, "initContainers": p.Spec.InitContainers} {
-		for i, c := range containers {
-			if strings.TrimSpace(c.Image) != c.Image {
-				f.At("spec", list).Index(i).At("image").Invalid(c.Image, "must not have leading or trailing whitespace")
-			}
+	podspec.ValidateAnnotations(f.At("metadata", "annotations"), p.Annotations, &p.Spec)
+	// A template may hold placeholders for these, which admission fills in.
+	for at, c := range podspec.Places(f.At("spec"), &p.Spec) {
+		if strings.TrimSpace(c.Image) != c.Image {
+			at.At("image").Invalid(c.Image, "must not have leading or trailing whitespace")
+		}
+	}
+	for at, volume := range check.Each(f.At("spec", "volumes"), p.Spec.Volumes) {
+		if volume.Image != nil {
+			at.At("image", "reference").Present(volume.Image.Reference)
+		}
+		if volume.Ephemeral != nil && p.Name != "" && volume.Name != "" {
+			at.At("name").Is(p.Name+"-"+volume.Name, check.DNSSubdomain) // the name of its claim
 		}
 	}
 }
@@ -100,42 +112,6 @@ func validateNewPod(f check.Field, p *corev1.Pod) {
 	if p.Spec.NodeName != "" && len(p.Spec.SchedulingGates) > 0 {
 		f.At("spec", "nodeName").Forbidden("cannot be set until all schedulingGates have been cleared")
 	}
-}
-
-func validatePodUpdate(f check.Field, p, old *corev1.Pod) {
-	f = f.At("spec")
-	spec, was := &p.Spec, &old.Spec
-	if len(spec.Containers) != len(was.Containers) || len(spec.InitContainers) != len(was.InitContainers) {
-		f.At("containers").Forbidden("pod updates may not add or remove containers")
-		return
-	}
-	if limit := was.ActiveDeadlineSeconds; limit != nil && (spec.ActiveDeadlineSeconds == nil || *spec.ActiveDeadlineSeconds > *limit) {
-		f.At("activeDeadlineSeconds").Invalid(spec.ActiveDeadlineSeconds, "must be less than or equal to previous value")
-	}
-	for _, kept := range was.Tolerations {
-		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.MatchToleration(&kept) }) {
-			f.At("tolerations").Forbidden("existing toleration can not be modified except its tolerationSeconds")
-		}
-	}
-	for i, gate := range spec.SchedulingGates {
-		if !slices.Contains(was.SchedulingGates, gate) {
-			f.At("schedulingGates").Index(i).At("name").Forbidden("only deletion is allowed, but found new scheduling gate " + gate.Name)
-		}
-	}
-	if !equality.Semantic.DeepEqual(fixedPart(spec), fixedPart(was)) {
-		f.Forbidden("pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`," +
-			"`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),`spec.schedulingGates` (only deletions)")
-	}
-}
-
-// fixedPart returns a spec without the fields that may change.
-func fixedPart(spec *corev1.PodSpec) *corev1.PodSpec {
-	spec = spec.DeepCopy()
-	for c := range podspec.Containers(spec) {
-		c.Image = ""
-	}
-	spec.ActiveDeadlineSeconds, spec.Tolerations, spec.SchedulingGates = nil, nil, nil
-	return spec
 }
 
 func validatePodStatus(f check.Field, p, old *corev1.Pod) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -69,6 +68,21 @@ func (e bindingEndpoint) Create(ctx context.Context, name string, obj runtime.Ob
 	return &metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusCreated}, nil
 }
 
+// A bindingsEndpoint is the older way to bind, where only the body names the pod.
+type bindingsEndpoint struct{ named bindingEndpoint }
+
+func (e bindingsEndpoint) New() runtime.Object { return e.named.New() }
+
+func (bindingsEndpoint) Destroy() {}
+
+func (bindingsEndpoint) NamespaceScoped() bool { return true }
+
+func (bindingsEndpoint) GetSingularName() string { return "binding" }
+
+func (e bindingsEndpoint) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	return e.named.Create(ctx, obj.(*corev1.Binding).Name, obj, admit, options)
+}
+
 func bind(pod *corev1.Pod, binding *corev1.Binding) error {
 	switch {
 	case pod.DeletionTimestamp != nil:
@@ -82,7 +96,6 @@ func bind(pod *corev1.Pod, binding *corev1.Binding) error {
 	for key, value := range binding.Annotations {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
 	}
-	others := slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
-	pod.Status.Conditions = append(others, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+	setPodCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled})
 	return nil
 }

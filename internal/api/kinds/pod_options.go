@@ -13,9 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// addPodOptions teaches the scheme to read the query strings of a pod's streams.
+// addPodOptions teaches the scheme to read the query strings of streams and proxies.
 func addPodOptions(scheme *runtime.Scheme) error {
 	return errors.Join(
+		addQuery(scheme, func(q *query, o *corev1.PodProxyOptions) { o.Path = q.Get("path") }),
+		addQuery(scheme, func(q *query, o *corev1.NodeProxyOptions) { o.Path = q.Get("path") }),
+		addQuery(scheme, func(q *query, o *corev1.ServiceProxyOptions) { o.Path = q.Get("path") }),
 		addQuery(scheme, func(q *query, o *corev1.PodLogOptions) {
 			o.Container, o.Follow, o.Previous, o.Timestamps = q.Get("container"), q.flag("follow"), q.flag("previous"), q.flag("timestamps")
 			o.SinceSeconds, o.TailLines, o.LimitBytes = q.number("sinceSeconds"), q.number("tailLines"), q.number("limitBytes")

@@ -61,7 +61,7 @@ func (r *Registry) locateContainer(ctx context.Context, action, name, container 
 		return nil, err
 	}
 	var names []string
-	for c := range podspec.Containers(&pod.Spec) {
+	for c := range podspec.EveryContainer(&pod.Spec) {
 		names = append(names, c.Name)
 	}
 	switch {

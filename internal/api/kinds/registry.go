@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage"
+	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 
 	"cluster.local/proa/internal/api/rbac"
 	"cluster.local/proa/internal/api/store"
@@ -45,6 +47,7 @@ type Registry struct {
 
 	config    Config
 	resources map[reflect.Type]*resource
+	workloads *http.Transport
 	views     []reflect.Type
 }
 
@@ -61,7 +64,7 @@ func NewRegistry(config Config) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{
-		Scheme: scheme, config: config, resources: map[reflect.Type]*resource{},
+		Scheme: scheme, config: config, workloads: newWorkloadTransport(), resources: map[reflect.Type]*resource{},
 		Codecs: serializer.NewCodecFactory(scheme, serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf()),
 	}
 	r.Tokens = token.Authority{Key: config.TokenKey, Find: r.findCore}
@@ -132,6 +135,19 @@ func Get[T object](ctx context.Context, r *Registry, namespace, name string) (T,
 	obj, err := r.resources[reflect.TypeFor[T]()].Get(aside(ctx, namespace), name, &metav1.GetOptions{})
 	found, _ := obj.(T)
 	return found, err
+}
+
+// modify changes the stored copy of an object atomically, and outside its kind's rules.
+func modify[T object](ctx context.Context, r *Registry, obj T, only *storage.Preconditions, dryRun bool, change func(T) error) error {
+	res := r.resources[reflect.TypeFor[T]()]
+	ctx = aside(ctx, obj.GetNamespace())
+	key, err := res.KeyFunc(ctx, obj.GetName())
+	if err != nil {
+		return err
+	}
+	update := storage.SimpleUpdate(func(stored runtime.Object) (runtime.Object, error) { return stored, change(stored.(T)) })
+	err = res.Storage.GuaranteedUpdate(ctx, key, res.New(), false, only, update, dryRun, nil)
+	return storageerrors.InterpretUpdateError(err, res.DefaultQualifiedResource, obj.GetName())
 }
 
 // Await is Get for an object that may be about to appear. It waits until ctx ends.

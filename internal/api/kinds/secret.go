@@ -18,7 +18,6 @@ func secrets() row {
 		Default:        defaultSecret,
 		Validate:       validateSecret,
 		ValidateUpdate: validateSecretUpdate,
-		Warn:           warnSecret,
 		Fields:         func(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} },
 		Columns: columns(
 			text("Type", func(s *corev1.Secret) string { return string(s.Type) }),
@@ -72,13 +71,6 @@ func validateSecret(f check.Field, s *corev1.Secret) {
 		need(corev1.TLSCertKey)
 		need(corev1.TLSPrivateKeyKey)
 	}
-}
-
-func warnSecret(s *corev1.Secret) []string {
-	if s.Type == corev1.SecretTypeServiceAccountToken {
-		return []string{"type: proa does not put a token in this Secret; use `kubectl create token` or a projected volume"}
-	}
-	return nil
 }
 
 func validateSecretUpdate(f check.Field, s, old *corev1.Secret) {

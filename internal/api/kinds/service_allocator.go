@@ -53,6 +53,7 @@ func nodePortsOf(spec *corev1.ServiceSpec) []int32 {
 }
 
 func extendServices(r *Registry, res *resource) {
+	r.serveBelow(res, "proxy", proxyEndpoint{r, &corev1.ServiceProxyOptions{}, findService})
 	// The store alone keeps claims exclusive. Taking turns merely spares two
 	// concurrent creates the conflict of having picked the same value.
 	var turn sync.Mutex

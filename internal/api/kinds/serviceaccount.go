@@ -102,7 +102,11 @@ func (e tokenEndpoint) bind(ctx context.Context, account *corev1.ServiceAccount,
 		if pod.Spec.ServiceAccountName != account.Name {
 			return binding, apierrors.NewBadRequest(fmt.Sprintf("cannot bind token for serviceaccount %q to pod running with different serviceaccount name", account.Name))
 		}
-		binding.Node.Name = pod.Spec.NodeName
+		if binding.Node.Name = pod.Spec.NodeName; binding.Node.Name != "" {
+			if node, err := Get[*corev1.Node](ctx, e.registry, "", binding.Node.Name); err == nil {
+				binding.Node.UID = node.UID
+			}
+		}
 	}
 	return binding, nil
 }

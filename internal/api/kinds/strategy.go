@@ -74,6 +74,9 @@ func member(obj runtime.Object, name string) reflect.Value {
 	return reflect.ValueOf(obj).Elem().FieldByName(name)
 }
 
+// nothingToFinish ends a write whose beginning took hold of nothing.
+func nothingToFinish(context.Context, bool) {}
+
 // specOf is the Generation of most kinds.
 func specOf[T object](obj T) any { return member(obj, "Spec").Addr().Interface() }
 
@@ -85,7 +88,8 @@ func variant[T object](res *resource, change func(*kind[T])) strategy[T] {
 	return rules
 }
 
-func (s strategy[T]) PrepareForCreate(_ context.Context, obj runtime.Object) {
+func (s strategy[T]) PrepareForCreate(ctx context.Context, obj runtime.Object) {
+	dropGated(ctx, obj)
 	k := s.kind
 	if k.Status && !k.StatusOnCreate {
 		member(obj, "Status").SetZero()
@@ -98,7 +102,8 @@ func (s strategy[T]) PrepareForCreate(_ context.Context, obj runtime.Object) {
 	}
 }
 
-func (s strategy[T]) PrepareForUpdate(_ context.Context, newObj, oldObj runtime.Object) {
+func (s strategy[T]) PrepareForUpdate(ctx context.Context, newObj, oldObj runtime.Object) {
+	dropGated(ctx, newObj)
 	k, obj, old := s.kind, newObj.(T), oldObj.(T)
 	if k.Status {
 		member(obj, "Status").Set(member(old, "Status"))
@@ -154,7 +159,8 @@ func (statusStrategy[T]) AllowCreateOnUpdate(context.Context) bool { return fals
 
 func (s statusStrategy[T]) GetResetFields() resetFields { return ignoring(s.version, "spec") }
 
-func (s statusStrategy[T]) PrepareForUpdate(_ context.Context, newObj, oldObj runtime.Object) {
+func (s statusStrategy[T]) PrepareForUpdate(ctx context.Context, newObj, oldObj runtime.Object) {
+	dropGated(ctx, newObj)
 	obj, old := newObj.(T), oldObj.(T)
 	member(obj, "Spec").Set(member(old, "Spec"))
 	obj.SetOwnerReferences(old.GetOwnerReferences())

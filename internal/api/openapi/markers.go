@@ -18,25 +18,43 @@ const (
 // client-go was generated from, and names any entry that is missing.
 var (
 	listKeys = map[string][]string{
-		"core.Container.ports":                   {"containerPort", "protocol"},
-		"core.EphemeralContainerCommon.ports":    {"containerPort", "protocol"},
-		"core.PodStatus.volumeHealth":            {"name"},
-		"core.PodVolumeHealth.healthConditions":  {"status", "reason"},
-		"core.ResourceRequirements.claims":       {"name"},
-		"core.ResourceStatus.resources":          {"resourceID"},
-		"core.ServiceSpec.ports":                 {"port", "protocol"},
-		"core.PodSpec.topologySpreadConstraints": {"topologyKey", "whenUnsatisfiable"},
+		"apiserverinternal.StorageVersionStatus.conditions":                {"type"},
+		"apiserverinternal.StorageVersionStatus.storageVersions":           {"apiServerID"},
+		"admissionregistration.ValidatingAdmissionPolicyStatus.conditions": {"type"},
+		"certificates.CertificateSigningRequestStatus.conditions":          {"type"},
+		"resource.AllocatedDeviceStatus.conditions":                        {"type"},
+		"resource.ResourceClaimStatus.devices":                             {"driver", "device", "pool", "shareID"},
+
+		"core.VolumeHealthStatus.healthConditions": {"status", "reason"},
+		"core.Container.ports":                     {"containerPort", "protocol"},
+		"core.EphemeralContainerCommon.ports":      {"containerPort", "protocol"},
+		"core.PodStatus.volumeHealth":              {"name"},
+		"core.PodVolumeHealth.healthConditions":    {"status", "reason"},
+		"core.ResourceRequirements.claims":         {"name"},
+		"core.ResourceStatus.resources":            {"resourceID"},
+		"core.ServiceSpec.ports":                   {"port", "protocol"},
+		"core.PodSpec.topologySpreadConstraints":   {"topologyKey", "whenUnsatisfiable"},
 	}
 	setLists = []string{
 		"core.ContainerRestartRuleOnExitCodes.values", "core.NodeAllocatableResourceClaimStatus.containers",
 		"core.NodePodPreemptionPolicy.disableResizePreemption", "core.VolumeMount.bindMountOptions", "discovery.Endpoint.addresses",
+		"admissionregistration.ValidatingAdmissionPolicyBindingSpec.validationActions",
+		"apiserverinternal.ServerStorageVersion.decodableVersions", "apiserverinternal.ServerStorageVersion.servedVersions",
+		"batch.PodFailurePolicyOnExitCodesRequirement.values", "batch.UncountedTerminatedPods.failed", "batch.UncountedTerminatedPods.succeeded",
+		"flowcontrol.NonResourcePolicyRule.nonResourceURLs", "flowcontrol.NonResourcePolicyRule.verbs", "flowcontrol.ResourcePolicyRule.apiGroups",
+		"flowcontrol.ResourcePolicyRule.namespaces", "flowcontrol.ResourcePolicyRule.resources", "flowcontrol.ResourcePolicyRule.verbs",
+		"resource.DeviceRequestAllocationResult.skipNodeOperations", "resource.ResourceSliceSpec.skipNodeOperations", "storage.CSIDriverSpec.volumeLifecycleModes",
 	}
-	atomicLists   = []string{"core.PodStatus.hostIPs"}
-	atomicMaps    = []string{"core.PodSpec.nodeSelector", "core.ServiceSpec.selector"}
-	atomicStructs = []string{
+	atomicLists    = []string{"batch.JobStatus.conditions", "core.PodStatus.hostIPs"}
+	atomicMaps     = []string{"core.PodSpec.nodeSelector", "core.ReplicationControllerSpec.selector", "core.ServiceSpec.selector", "node.Scheduling.nodeSelector"}
+	granularFields = []string{"core.PersistentVolumeSpec.claimRef"}
+	atomicStructs  = []string{
 		"core.ConfigMapKeySelector", "core.EndpointAddress", "core.EndpointPort", "core.EvictionResponder", "core.FileKeySelector",
 		"core.LocalObjectReference", "core.NodeSelector", "core.NodeSelectorTerm", "core.ObjectFieldSelector", "core.ObjectReference",
 		"core.ResourceFieldSelector", "core.SecretKeySelector", "core.TypedLocalObjectReference",
+		"core.ScopeSelector", "core.SecretReference", "core.TopologySelectorTerm", "networking.ServiceBackendPort",
+		"admissionregistration.MatchResources", "admissionregistration.NamedRuleWithOperations", "admissionregistration.ParamKind",
+		"admissionregistration.ParamRef", "admissionregistration.Variable",
 		"discovery.EndpointPort", "rbac.RoleRef", "rbac.Subject",
 	}
 
@@ -69,6 +87,9 @@ func mark(property *spec.Schema, field string, tag reflect.StructTag) {
 	}
 	if slices.Contains(atomicMaps, field) {
 		property.AddExtension(mapType, "atomic")
+	}
+	if slices.Contains(granularFields, field) {
+		property.AddExtension(mapType, "granular")
 	}
 	if !property.Type.Contains("array") {
 		return

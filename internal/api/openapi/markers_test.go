@@ -4,17 +4,16 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/ptr"
 	smdschema "sigs.k8s.io/structured-merge-diff/v6/schema"
+
+	"cluster.local/proa/internal/api/kinds"
 )
 
 // merging describes how apply treats a type.
@@ -32,14 +31,17 @@ func merging(ref smdschema.TypeRef, in *smdschema.Schema) string {
 }
 
 func TestApplyMergesEveryFieldAsUpstreamDoes(t *testing.T) {
-	ours, err := mergeSchema([]reflect.Type{
-		reflect.TypeFor[corev1.Namespace](), reflect.TypeFor[corev1.Node](), reflect.TypeFor[corev1.Pod](), reflect.TypeFor[corev1.Service](),
-		reflect.TypeFor[corev1.Endpoints](), //nolint:staticcheck // It is deprecated, and served.
-		reflect.TypeFor[corev1.ConfigMap](), reflect.TypeFor[corev1.Secret](), reflect.TypeFor[corev1.ServiceAccount](), reflect.TypeFor[corev1.Event](),
-		reflect.TypeFor[discoveryv1.EndpointSlice](), reflect.TypeFor[coordinationv1.Lease](),
-		reflect.TypeFor[appsv1.Deployment](), reflect.TypeFor[appsv1.ReplicaSet](),
-		reflect.TypeFor[rbacv1.Role](), reflect.TypeFor[rbacv1.ClusterRole](), reflect.TypeFor[rbacv1.RoleBinding](), reflect.TypeFor[rbacv1.ClusterRoleBinding](),
-	})
+	served, err := kinds.NewScheme()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var roots []reflect.Type
+	for _, root := range served.AllKnownTypes() {
+		if strings.HasPrefix(root.PkgPath(), "k8s.io/api/") {
+			roots = append(roots, root)
+		}
+	}
+	ours, err := mergeSchema(roots)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +54,8 @@ func TestApplyMergesEveryFieldAsUpstreamDoes(t *testing.T) {
 	theirs, compared := example.Schema(), 0
 	for _, definition := range ours.Types {
 		upstream, ok := theirs.FindNamedType(definition.Name)
-		if !ok || upstream.Map == nil {
+		// client-go describes free-form JSON as a map, where the server leaves it untyped.
+		if !ok || upstream.Map == nil || strings.HasSuffix(definition.Name, ".RawExtension") {
 			continue
 		}
 		whole := smdschema.TypeRef{NamedType: &definition.Name}
@@ -71,7 +74,7 @@ func TestApplyMergesEveryFieldAsUpstreamDoes(t *testing.T) {
 			}
 		}
 	}
-	if compared < 500 {
+	if compared < 1500 {
 		t.Errorf("compared only %d fields", compared)
 	}
 }

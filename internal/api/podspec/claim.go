@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
@@ -40,6 +41,17 @@ func ValidateClaim(f check.Field, spec *corev1.PersistentVolumeClaimSpec) {
 	if source != nil && ref != nil && (!ptr.Equal(source.APIGroup, ref.APIGroup) || source.Kind != ref.Kind || source.Name != ref.Name) {
 		f.Invalid(ref, "dataSource must match dataSourceRef")
 	}
+}
+
+// ValidateTemplateMeta checks the metadata in a template for claims, whose names
+// and owners are not the template's to choose.
+func ValidateTemplateMeta(f check.Field, meta *metav1.ObjectMeta) {
+	f.At("labels").Labels(meta.Labels)
+	f.At("annotations").Annotations(meta.Annotations)
+	f.Forbid("cannot be set", map[string]bool{
+		"name": meta.Name != "", "generateName": meta.GenerateName != "", "namespace": meta.Namespace != "", "uid": meta.UID != "",
+		"ownerReferences": len(meta.OwnerReferences) > 0, "finalizers": len(meta.Finalizers) > 0,
+	})
 }
 
 // ValidateAccessModes checks how a volume, or a claim for one, may be mounted.

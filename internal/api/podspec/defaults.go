@@ -17,7 +17,7 @@ func Default(spec *corev1.PodSpec) {
 	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 	spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
-	for c := range Containers(spec) {
+	for c := range EveryContainer(spec) {
 		defaultContainer(c)
 	}
 	for i := range spec.Volumes {
@@ -51,6 +51,7 @@ func DefaultPod(spec *corev1.PodSpec) {
 			}
 		}
 	}
+	defaultPodRequests(spec)
 }
 
 func defaultContainer(c *corev1.Container) {
@@ -124,9 +125,7 @@ func defaultVolume(v *corev1.VolumeSource) {
 	if *v == (corev1.VolumeSource{}) {
 		v.EmptyDir = &corev1.EmptyDirVolumeSource{}
 	}
-	if v.HostPath != nil {
-		v.HostPath.Type = cmp.Or(v.HostPath.Type, new(corev1.HostPathUnset))
-	}
+	defaultStorage(v)
 	if v.Secret != nil {
 		defaultMode(&v.Secret.DefaultMode)
 	}

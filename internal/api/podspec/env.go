@@ -20,12 +20,12 @@ var (
 	fileFields = []string{"metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"}
 )
 
-func validateEnv(f check.Field, c *corev1.Container) {
+func validateEnv(f check.Field, c *corev1.Container, volumes volumeSet) {
 	for i, env := range c.Env {
 		at := f.At("env").Index(i)
 		at.At("name").Must(env.Name, validation.IsRelaxedEnvVarName)
 		if env.ValueFrom != nil {
-			validateValueFrom(at.At("valueFrom"), env)
+			validateValueFrom(at.At("valueFrom"), env, volumes)
 		}
 	}
 	for i, source := range c.EnvFrom {
@@ -45,7 +45,7 @@ func validateEnv(f check.Field, c *corev1.Container) {
 
 func namePrefix(name string) []string { return apivalidation.NameIsDNSSubdomain(name, true) }
 
-func validateValueFrom(f check.Field, env corev1.EnvVar) {
+func validateValueFrom(f check.Field, env corev1.EnvVar, volumes volumeSet) {
 	from := env.ValueFrom
 	switch sources := len(check.Chosen(from)); {
 	case sources == 0:
@@ -70,7 +70,9 @@ func validateValueFrom(f check.Field, env corev1.EnvVar) {
 		f.At("secretKeyRef", "key").Must(ref.Key, check.DataKey)
 	}
 	if ref := from.FileKeyRef; ref != nil {
-		f.At("fileKeyRef", "volumeName").Must(ref.VolumeName, check.DNSLabel)
+		if v := volumes[ref.VolumeName]; v == nil || v.EmptyDir == nil {
+			f.At("fileKeyRef", "volumeName").Invalid(ref.VolumeName, "must name an emptyDir volume")
+		}
 		f.At("fileKeyRef", "path").Must(ref.Path, check.VolumeFile)
 		f.At("fileKeyRef", "key").Must(ref.Key, validation.IsRelaxedEnvVarName)
 	}

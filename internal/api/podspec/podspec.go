@@ -32,6 +32,40 @@ func Containers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 	}
 }
 
+// EveryContainer is Containers, followed by the ephemeral containers.
+func EveryContainer(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
+	return func(yield func(*corev1.Container) bool) {
+		for c := range Containers(spec) {
+			if !yield(c) {
+				return
+			}
+		}
+		for i := range spec.EphemeralContainers {
+			if !yield((*corev1.Container)(&spec.EphemeralContainers[i].EphemeralContainerCommon)) {
+				return
+			}
+		}
+	}
+}
+
+// Places is EveryContainer, with the place of each below the spec's field.
+func Places(f check.Field, spec *corev1.PodSpec) iter.Seq2[check.Field, *corev1.Container] {
+	return func(yield func(check.Field, *corev1.Container) bool) {
+		n, inits, regular := 0, len(spec.InitContainers), len(spec.Containers)
+		for c := range EveryContainer(spec) {
+			list, i := "initContainers", n
+			if n >= inits+regular {
+				list, i = "ephemeralContainers", n-inits-regular
+			} else if n >= inits {
+				list, i = "containers", n-inits
+			}
+			if n++; !yield(f.At(list).Index(i), c) {
+				return
+			}
+		}
+	}
+}
+
 // IsSidecar reports whether an init container keeps running beside the others.
 func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
@@ -41,6 +75,7 @@ func IsSidecar(c *corev1.Container) bool {
 func ValidateTemplate(f check.Field, template *corev1.PodTemplateSpec) {
 	f.At("labels").Labels(template.Labels)
 	f.At("annotations").Annotations(template.Annotations)
+	ValidateAnnotations(f.At("annotations"), template.Annotations, &template.Spec)
 	Validate(f.At("spec"), &template.Spec)
 	if len(template.Spec.EphemeralContainers) > 0 {
 		f.At("spec", "ephemeralContainers").Forbidden("ephemeral containers not allowed in pod template")
@@ -50,7 +85,6 @@ func ValidateTemplate(f check.Field, template *corev1.PodTemplateSpec) {
 // Validate checks a defaulted pod spec.
 func Validate(f check.Field, spec *corev1.PodSpec) {
 	validateContainers(f, spec, validateVolumes(f.At("volumes"), spec.Volumes))
-	validateHostPorts(f, spec)
 	validateDNS(f, spec)
 	validateScheduling(f, spec)
 	validatePodSecurity(f, spec)
@@ -64,17 +98,19 @@ func Validate(f check.Field, spec *corev1.PodSpec) {
 	for i, gate := range spec.ReadinessGates {
 		f.At("readinessGates").Index(i).At("conditionType").Is(string(gate.ConditionType), check.QualifiedName)
 	}
-	if spec.OS != nil {
-		check.OneOf(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows)
-	}
+	validateOS(f, spec)
+	validateHostProcess(f, spec)
+	ValidateOverhead(f.At("overhead"), spec.Overhead)
 	if spec.Resources != nil {
-		validateResources(f.At("resources"), spec.Resources, spec)
+		validatePodResources(f.At("resources"), spec)
 	}
 	claims := check.Seen[string]{}
 	for i, claim := range spec.ResourceClaims {
 		at := f.At("resourceClaims").Index(i)
 		at.At("name").Must(claim.Name, check.DNSLabel)
 		claims.Once(at.At("name"), claim.Name)
+		at.At("resourceClaimName").NilOr(claim.ResourceClaimName, check.DNSSubdomain)
+		at.At("resourceClaimTemplateName").NilOr(claim.ResourceClaimTemplateName, check.DNSSubdomain)
 		if len(check.Chosen(&claim)) != 1 {
 			at.Invalid(claim, "must specify one of: `resourceClaimName`, `resourceClaimTemplateName`")
 		}
@@ -87,6 +123,8 @@ func validateDNS(f check.Field, spec *corev1.PodSpec) {
 	f.At("subdomain").May(spec.Subdomain, check.DNSLabel)
 	if spec.HostnameOverride != nil {
 		f.At("hostnameOverride").Is(*spec.HostnameOverride, check.DNSSubdomain)
+		f.At("hostnameOverride").MaxLength(*spec.HostnameOverride, 64)
+		f.At("hostnameOverride").SetIf(true, !spec.HostNetwork && !ptr.Deref(spec.SetHostnameAsFQDN, false), "hostNetwork and setHostnameAsFQDN are false")
 	}
 	for i, alias := range spec.HostAliases {
 		f.At("hostAliases").Index(i).At("ip").IP(alias.IP)

@@ -25,16 +25,10 @@ func validateProbes(f check.Field, c *corev1.Container, spec *corev1.PodSpec) {
 	}
 }
 
-func forbidProbes(f check.Field, c *corev1.Container) {
-	forbid := func(name string, set bool) {
-		if set {
-			f.At(name).Forbidden("may not be set for init containers without restartPolicy=Always")
-		}
-	}
-	forbid("lifecycle", c.Lifecycle != nil)
-	forbid("livenessProbe", c.LivenessProbe != nil)
-	forbid("readinessProbe", c.ReadinessProbe != nil)
-	forbid("startupProbe", c.StartupProbe != nil)
+func forbidProbes(f check.Field, c *corev1.Container, reason string) {
+	f.Forbid(reason, map[string]bool{
+		"lifecycle": c.Lifecycle != nil, "livenessProbe": c.LivenessProbe != nil, "readinessProbe": c.ReadinessProbe != nil, "startupProbe": c.StartupProbe != nil,
+	})
 }
 
 func validateKillingProbe(f check.Field, probe *corev1.Probe) {

@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"cluster.local/proa/internal/api/check"
 )
@@ -56,10 +55,13 @@ func validateResources(f check.Field, r *corev1.ResourceRequirements, spec *core
 			f.At("requests").Invalid(request.String(), fmt.Sprintf("must be less than or equal to %s limit of %s", name, limit.String()))
 		}
 	}
+	claims := check.Seen[corev1.ResourceClaim]{}
 	for i, claim := range r.Claims {
 		at := f.At("claims").Index(i)
+		claims.Once(at, claim)
+		at.At("request").May(claim.Request, check.DNSLabel)
 		if at.Present(claim.Name) && !slices.ContainsFunc(spec.ResourceClaims, func(c corev1.PodResourceClaim) bool { return c.Name == claim.Name }) {
-			at.Add(field.NotFound(at.Path(), claim.Name))
+			at.NotFound(claim.Name)
 		}
 	}
 }
@@ -113,6 +115,14 @@ func ContainerResource(name string) []string {
 		return []string{"doesn't follow extended resource name standard"}
 	}
 	return resourceName(name, isCompute(corev1.ResourceName(name)))
+}
+
+// ExtendedResource is the format of the name of a resource that a vendor defines.
+func ExtendedResource(name string) []string {
+	if !isExtended(corev1.ResourceName(name)) {
+		return []string{"must be a valid extended resource name"}
+	}
+	return ContainerResource(name)
 }
 
 // QuotaResource is the format of the name of what a quota can bound.

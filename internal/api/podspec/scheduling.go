@@ -1,6 +1,8 @@
 package podspec
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/api/check"
@@ -73,19 +75,25 @@ func validateSpread(f check.Field, constraints []corev1.TopologySpreadConstraint
 		check.NilOrOneOf(at.At("nodeAffinityPolicy"), c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		check.NilOrOneOf(at.At("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		at.At("labelSelector").Selector(c.LabelSelector)
+		validateLabelKeys(at.At("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
+	}
+}
+
+// ValidateNodeSelector checks a node selector, if there is one.
+func ValidateNodeSelector(f check.Field, selector *corev1.NodeSelector) {
+	if selector == nil || !check.NotEmpty(f.At("nodeSelectorTerms"), selector.NodeSelectorTerms) {
+		return
+	}
+	for at, term := range check.Each(f.At("nodeSelectorTerms"), selector.NodeSelectorTerms) {
+		validateNodeTerm(at, *term)
+		for at, r := range check.Each(at.At("matchExpressions"), term.MatchExpressions) {
+			check.All(at.At("values"), r.Values, check.LabelValue)
+		}
 	}
 }
 
 func validateNodeAffinity(f check.Field, a *corev1.NodeAffinity) {
-	if selector := a.RequiredDuringSchedulingIgnoredDuringExecution; selector != nil {
-		at := f.At(required, "nodeSelectorTerms")
-		if len(selector.NodeSelectorTerms) == 0 {
-			at.Required("must have at least one node selector term")
-		}
-		for i, term := range selector.NodeSelectorTerms {
-			validateNodeTerm(at.Index(i), term)
-		}
-	}
+	ValidateNodeSelector(f.At(required), a.RequiredDuringSchedulingIgnoredDuringExecution)
 	for i, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
 		check.Between(f.At(preferred).Index(i).At("weight"), &term.Weight, 1, 100)
 		validateNodeTerm(f.At(preferred).Index(i).At("preference"), term.Preference)
@@ -115,9 +123,10 @@ func validateNodeTerm(f check.Field, term corev1.NodeSelectorTerm) {
 	}
 	for i, r := range term.MatchFields {
 		at := f.At("matchFields").Index(i)
-		check.OneOf(at.At("key"), r.Key, "metadata.name")
-		check.OneOf(at.At("operator"), r.Operator, corev1.NodeSelectorOpIn, corev1.NodeSelectorOpNotIn)
-		if len(r.Values) != 1 {
+		if check.OneOf(at.At("key"), r.Key, "metadata.name") {
+			check.All(at.At("values"), r.Values, check.DNSSubdomain)
+		}
+		if check.OneOf(at.At("operator"), r.Operator, corev1.NodeSelectorOpIn, corev1.NodeSelectorOpNotIn) && len(r.Values) != 1 {
 			at.At("values").Required("must be only one value when `operator` is 'In' or 'NotIn' for node field selector")
 		}
 	}
@@ -137,6 +146,13 @@ func validatePodTerm(f check.Field, term corev1.PodAffinityTerm) {
 	f.At("labelSelector").Selector(term.LabelSelector)
 	f.At("namespaceSelector").Selector(term.NamespaceSelector)
 	f.At("topologyKey").Must(term.TopologyKey, check.QualifiedName)
+	validateLabelKeys(f.At("matchLabelKeys"), term.MatchLabelKeys, term.LabelSelector)
+	validateLabelKeys(f.At("mismatchLabelKeys"), term.MismatchLabelKeys, term.LabelSelector)
+	for at, key := range check.Each(f.At("matchLabelKeys"), term.MatchLabelKeys) {
+		if slices.Contains(term.MismatchLabelKeys, *key) {
+			at.Invalid(*key, "exists in both matchLabelKeys and mismatchLabelKeys")
+		}
+	}
 	for _, namespace := range term.Namespaces {
 		f.At("namespace").Is(namespace, check.DNSLabel)
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,6 +46,7 @@ func validatePodSecurity(f check.Field, spec *corev1.PodSpec) {
 	check.NilOrOneOf(f.At("supplementalGroupsPolicy"), sc.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
 	check.NilOrOneOf(f.At("seLinuxChangePolicy"), sc.SELinuxChangePolicy, corev1.SELinuxChangePolicyMountOption, corev1.SELinuxChangePolicyRecursive)
 	validateProfiles(f, sc.SeccompProfile, sc.AppArmorProfile)
+	validateWindowsOptions(f.At("windowsOptions"), sc.WindowsOptions)
 	names := check.Seen[string]{}
 	for i, sysctl := range sc.Sysctls {
 		at := f.At("sysctls").Index(i).At("name")
@@ -52,13 +54,24 @@ func validatePodSecurity(f check.Field, spec *corev1.PodSpec) {
 			at.Invalid(sysctl.Name, "must have at most 253 characters, in lower-case words joined by '.' or '/'")
 		}
 		names.Once(at, sysctl.Name)
+		if name := strings.ReplaceAll(sysctl.Name, "/", "."); spec.HostNetwork && strings.HasPrefix(name, "net.") || spec.HostIPC && isIPCSysctl(name) {
+			at.Invalid(sysctl.Name, "may not be specified when the pod shares its namespace with the host")
+		}
 	}
 }
 
-func validateContainerSecurity(f check.Field, sc *corev1.SecurityContext) {
+func isIPCSysctl(name string) bool {
+	return name == "kernel.sem" || strings.HasPrefix(name, "kernel.shm") || strings.HasPrefix(name, "kernel.msg") || strings.HasPrefix(name, "fs.mqueue.")
+}
+
+func validateContainerSecurity(f check.Field, sc *corev1.SecurityContext, hostUsers bool) {
+	validateWindowsOptions(f.At("windowsOptions"), sc.WindowsOptions)
 	validateID(f.At("runAsUser"), sc.RunAsUser)
 	validateID(f.At("runAsGroup"), sc.RunAsGroup)
 	check.NilOrOneOf(f.At("procMount"), sc.ProcMount, corev1.DefaultProcMount, corev1.UnmaskedProcMount)
+	if hostUsers && ptr.Deref(sc.ProcMount, "") == corev1.UnmaskedProcMount {
+		f.At("procMount").Invalid(*sc.ProcMount, "`hostUsers` must be false to use `Unmasked`")
+	}
 	validateProfiles(f, sc.SeccompProfile, sc.AppArmorProfile)
 	if ptr.Deref(sc.AllowPrivilegeEscalation, true) {
 		return
@@ -84,6 +97,9 @@ func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *c
 	}
 	if appArmor != nil {
 		validateProfile(f.At("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
+		if name := appArmor.LocalhostProfile; name != nil && (*name == "" || len(*name) > 4095 || strings.TrimSpace(*name) != *name) {
+			f.At("appArmorProfile", "localhostProfile").Invalid(*name, "must be 1 to 4095 characters, not padded with whitespace")
+		}
 	}
 }
 

@@ -1,26 +1,28 @@
 package podspec
 
 import (
-	"path"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/api/check"
 )
 
-// validateVolumes returns the names of the volumes that can be mounted: those
-// with nothing wrong.
-func validateVolumes(f check.Field, volumes []corev1.Volume) check.Seen[string] {
-	names, usable := check.Seen[string]{}, check.Seen[string]{}
-	for i := range volumes {
-		at, volume, before := f.Index(i), &volumes[i], f.Count()
+// A volumeSet holds, by name, the volumes that can be mounted: those with
+// nothing wrong.
+type volumeSet map[string]*corev1.VolumeSource
+
+func validateVolumes(f check.Field, volumes []corev1.Volume) volumeSet {
+	names, usable := check.Seen[string]{}, volumeSet{}
+	for at, volume := range check.Each(f, volumes) {
+		before := f.Count()
 		at.At("name").Must(volume.Name, check.DNSLabel)
 		names.Once(at.At("name"), volume.Name)
 		check.ExactlyOne(at, &volume.VolumeSource, "volume type")
 		validateFileVolume(at, &volume.VolumeSource)
-		validateStorageVolume(at, &volume.VolumeSource)
-		usable[volume.Name] = usable[volume.Name] || f.Count() == before
+		validateInlineVolume(at, &volume.VolumeSource)
+		validateStorage(at, &volume.VolumeSource)
+		if f.Count() == before {
+			usable[volume.Name] = &volume.VolumeSource
+		}
 	}
 	return usable
 }
@@ -47,29 +49,27 @@ func validateFileVolume(f check.Field, v *corev1.VolumeSource) {
 	}
 }
 
-func validateStorageVolume(f check.Field, v *corev1.VolumeSource) {
-	if s := v.EmptyDir; s != nil && s.SizeLimit != nil && s.SizeLimit.Sign() < 0 {
-		f.At("emptyDir", "sizeLimit").Forbidden("SizeLimit field must be a valid resource quantity")
+// validateInlineVolume covers the other sources that no PersistentVolume has.
+func validateInlineVolume(f check.Field, v *corev1.VolumeSource) {
+	if s := v.EmptyDir; s != nil {
+		f.At("emptyDir", "sizeLimit").Quantity(s.SizeLimit)
 	}
-	if s := v.HostPath; s != nil {
-		f.At("hostPath", "path").Must(s.Path, check.NoBacksteps)
-		check.NilOrOneOf(f.At("hostPath", "type"), s.Type, corev1.HostPathUnset, corev1.HostPathBlockDev, corev1.HostPathCharDev,
-			corev1.HostPathDirectory, corev1.HostPathDirectoryOrCreate, corev1.HostPathFile, corev1.HostPathFileOrCreate, corev1.HostPathSocket)
+	if s := v.GitRepo; s != nil {
+		f.At("gitRepo", "repository").Present(s.Repository)
+		f.At("gitRepo", "directory").Is(s.Directory, check.DescendingPath)
 	}
 	if s := v.PersistentVolumeClaim; s != nil {
 		f.At("persistentVolumeClaim", "claimName").Present(s.ClaimName)
 	}
-	if s := v.NFS; s != nil {
-		f.At("nfs", "server").Present(s.Server)
-		if f.At("nfs", "path").Present(s.Path) && !path.IsAbs(s.Path) {
-			f.At("nfs", "path").Invalid(s.Path, "must be an absolute path")
+	if s := v.CSI; s != nil {
+		f.At("csi", "driver").Must(s.Driver, check.DriverName)
+		if s.NodePublishSecretRef != nil && f.At("csi", "nodePublishSecretRef", "name").Present(s.NodePublishSecretRef.Name) {
+			f.At("csi", "name").Is(s.NodePublishSecretRef.Name, check.DNSSubdomain)
 		}
 	}
-	if s := v.CSI; s != nil {
-		f.At("csi", "driver").Must(strings.ToLower(s.Driver), check.DNSSubdomain)
-	}
-	if s := v.Ephemeral; s != nil && s.VolumeClaimTemplate == nil {
-		f.At("ephemeral", "volumeClaimTemplate").Required("")
+	if s := v.Ephemeral; s != nil && f.At("ephemeral", "volumeClaimTemplate").SetIf(s.VolumeClaimTemplate != nil, true, "the volume is ephemeral") {
+		ValidateTemplateMeta(f.At("ephemeral", "volumeClaimTemplate", "metadata"), &s.VolumeClaimTemplate.ObjectMeta)
+		ValidateClaim(f.At("ephemeral", "volumeClaimTemplate", "spec"), &s.VolumeClaimTemplate.Spec)
 	}
 	if s := v.Image; s != nil {
 		check.OneOf(f.At("image", "pullPolicy"), s.PullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
@@ -145,8 +145,11 @@ func validateProjection(volume, f check.Field, source *corev1.VolumeProjection) 
 		volume.At("path").Must(s.Path, check.VolumeFile)
 	}
 	if s := source.ClusterTrustBundle; s != nil {
-		f.At("clusterTrustBundle", "path").Must(s.Path, check.VolumeFile)
+		validateTrustBundleFile(f.At("clusterTrustBundle"), s)
 		paths = append(paths, s.Path)
+	}
+	if s := source.PodCertificate; s != nil {
+		paths = append(paths, validateCertificateFiles(f.At("podCertificate"), s)...)
 	}
 	return paths
 }
