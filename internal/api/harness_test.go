@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"cluster.local/proa/internal/nstest"
 	"cluster.local/proa/internal/pki"
 )
 
@@ -33,7 +35,11 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, writeUntilKilled(dir))
 		os.Exit(1)
 	}
+	nstest.Isolate()
 	dir, err := os.MkdirTemp("", "proa-api-")
+	if err == nil {
+		err = addBackendAddress()
+	}
 	if err == nil {
 		shared, err = startServer(dir)
 	}
@@ -52,7 +58,7 @@ type testServer struct {
 	stop  func()
 }
 
-func startServer(dir string) (*testServer, error) {
+func startServer(dir string, adjust ...func(*Config)) (*testServer, error) {
 	ca, err := pki.LoadOrCreateAuthority(dir, "ca")
 	if err != nil {
 		return nil, err
@@ -61,7 +67,7 @@ func startServer(dir string) (*testServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &testServer{Server: New(Config{
+	config := Config{
 		DataDir: dir, Listener: listener, CA: ca,
 		Advertise:   netip.MustParseAddrPort("192.0.2.1:6443"),
 		ServiceCIDR: netip.MustParsePrefix("10.96.0.0/12"),
@@ -69,7 +75,11 @@ func startServer(dir string) (*testServer, error) {
 		Warn: func(obj runtime.Object) []string {
 			return strings.Fields(obj.(metav1.Object).GetAnnotations()["warn"])
 		},
-	}, slog.New(slog.DiscardHandler))}
+	}
+	for _, change := range adjust {
+		change(&config)
+	}
+	s := &testServer{Server: New(config, slog.New(slog.DiscardHandler))}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(ctx) }()
@@ -87,6 +97,15 @@ func startServer(dir string) (*testServer, error) {
 	}
 	s.admin = kubernetes.NewForConfigOrDie(s.certified(ca, "admin", "system:masters"))
 	return s, nil
+}
+
+// ownServer starts a server for one test.
+func ownServer(t *testing.T, dir string, adjust ...func(*Config)) *testServer {
+	t.Helper()
+	s := must(startServer(dir, adjust...))(t)
+	s.stop = sync.OnceFunc(s.stop)
+	t.Cleanup(s.stop)
+	return s
 }
 
 // anonymous returns the configuration of a network client without credentials.

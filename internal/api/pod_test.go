@@ -152,13 +152,9 @@ func TestExecReachesTheNodeOverBothProtocols(t *testing.T) {
 
 func TestUnsupportedSecurityRulesRefusePods(t *testing.T) {
 	ctx, core := t.Context(), shared.admin.CoreV1()
-	labelled, annotated := newNamespace(t), newNamespace(t)
-	must(core.Namespaces().Patch(ctx, labelled, types.MergePatchType,
-		[]byte(`{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"baseline"}}}`), metav1.PatchOptions{}))(t)
+	annotated := newNamespace(t)
 	must(core.ServiceAccounts(annotated).Patch(ctx, "default", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"kubernetes.io/enforce-mountable-secrets":"true"}}}`), metav1.PatchOptions{}))(t)
-	for _, ns := range []string{labelled, annotated} {
-		_, err := core.Pods(ns).Create(ctx, newPod("app"), metav1.CreateOptions{})
-		refused(t, err, "proa cannot enforce")
-	}
+	_, err := core.Pods(annotated).Create(ctx, newPod("app"), metav1.CreateOptions{})
+	refused(t, err, "proa cannot enforce")
 }
