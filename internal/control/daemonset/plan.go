@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/workload"
+	"cluster.local/proa/internal/podstate"
 )
 
 var kind = appsv1.SchemeGroupVersion.WithKind("DaemonSet")
@@ -22,7 +23,7 @@ var kind = appsv1.SchemeGroupVersion.WithKind("DaemonSet")
 type post struct {
 	node string
 	fit  fit
-	// The oldest active pod of the latest revision, and of any other. Either may be nil.
+	// The most senior active pod of the latest revision, and of any other. Either may be nil.
 	fresh, stale *corev1.Pod
 	// The rest: duplicates, and pods that have ended or are leaving.
 	others []*corev1.Pod
@@ -81,10 +82,7 @@ func postsOf(prototype prototype, nodes []*corev1.Node, pods []*corev1.Pod) []*p
 	for _, node := range nodes {
 		posts[node.Name] = &post{node: node.Name, fit: prototype.fitOf(node)}
 	}
-	oldestFirst := func(a, b *corev1.Pod) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	}
-	for _, pod := range slices.SortedFunc(slices.Values(pods), oldestFirst) {
+	for _, pod := range slices.SortedFunc(slices.Values(pods), bySeniority) {
 		node := nodeOf(pod)
 		if posts[node] == nil {
 			posts[node] = &post{node: node, fit: unfit}
@@ -99,6 +97,19 @@ func postsOf(prototype prototype, nodes []*corev1.Node, pods []*corev1.Pod) []*p
 		}
 	}
 	return slices.SortedFunc(maps.Values(posts), func(a, b *post) int { return cmp.Compare(a.node, b.node) })
+}
+
+// bySeniority puts first the pods that have been Ready longest, and then the oldest.
+func bySeniority(a, b *corev1.Pod) int {
+	aSince, aReady := podstate.ReadySince(a)
+	bSince, bReady := podstate.ReadySince(b)
+	switch {
+	case aReady && !bReady:
+		return -1
+	case bReady && !aReady:
+		return 1
+	}
+	return cmp.Or(aSince.Compare(bSince), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 }
 
 func (p *post) empty() bool { return p.fresh == nil && p.stale == nil && len(p.others) == 0 }
@@ -120,7 +131,7 @@ func (f *fleet) staff(p *post) {
 	case p.fit == eligible && p.empty():
 		f.start = append(f.start, p.node)
 	case p.fresh == nil || p.stale == nil:
-	case f.available(p.fresh) || !f.available(p.stale):
+	case f.available(p.fresh) || !workload.Ready(p.stale):
 		f.remove(p.stale)
 	case !f.surges():
 		f.remove(p.fresh) // the pod that serves is the one to keep
