@@ -35,6 +35,7 @@ import (
 	"cluster.local/proa/internal/api/kinds"
 	"cluster.local/proa/internal/api/nodeauth"
 	"cluster.local/proa/internal/api/rbac"
+	"cluster.local/proa/internal/api/routing"
 	"cluster.local/proa/internal/api/storageversion"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/token"
@@ -60,6 +61,7 @@ type assembly struct {
 	backends    *backend.Resolver
 	apiServices apiservice.Kind
 	aggregator  *apiservice.Aggregator
+	builtIn     routing.Table
 	gate        *fairness.Gate
 	routes      *extensions.CustomResourceDefinitions
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/emicklei/go-restful/v3"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensions "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	generatedopenapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
@@ -59,11 +60,15 @@ func (a *assembly) makeRoutes(ctx context.Context) (err error) {
 
 	handler := a.routes.GenericAPIServer.Handler
 	mux := handler.NonGoRestfulMux
+	described := a.builtIn.Services()
+	for _, service := range handler.GoRestfulContainer.RegisteredWebServices() {
+		described[service.RootPath()] = func() (*restful.WebService, error) { return service, nil }
+	}
 	mux.HandlePrefix("/openapi/", a.aggregator.WrapOpenAPI(openapi.NewDocuments(openapi.Source{
 		Version:  gitVersion,
 		Schemes:  []*runtime.Scheme{a.registry.Scheme, extensions.Scheme, a.apiServices.Scheme},
 		Types:    append(a.registry.Types(), registration...),
-		Services: handler.GoRestfulContainer.RegisteredWebServices(),
+		Services: described,
 		CRDs:     currentCRDs(a.routes),
 	})))
 	storeCheck := healthz.NamedCheck("etcd", func(req *http.Request) error { return a.objects.Check(req.Context()) })
@@ -91,7 +96,7 @@ func (a *assembly) genericConfig(ctx context.Context) *genericserver.Recommended
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "log", "portforward", "proxy"))
 	c.MaxRequestsInFlight, c.MaxMutatingRequestsInFlight = 0, 0 // The gate takes their place.
 	c.BuildHandlerChainFunc = func(local http.Handler, c *genericserver.Config) http.Handler {
-		routed := a.withAggregatedGroups(a.aggregator.Wrap(local, c.Serializer))
+		routed := a.withAggregatedGroups(a.aggregator.Wrap(a.builtIn.Wrap(local), c.Serializer))
 		return genericserver.DefaultBuildHandlerChain(a.gate.Wrap(routed, c.LongRunningFunc), c)
 	}
 
@@ -108,7 +113,7 @@ func (a *assembly) genericConfig(ctx context.Context) *genericserver.Recommended
 }
 
 // install does what the generic server's InstallAPIGroup would, without building
-// OpenAPI models first.
+// routes or OpenAPI models first.
 func (a *assembly) install(config *genericserver.Config, scheme *runtime.Scheme, codecs serializer.CodecFactory, types []reflect.Type, groups ...kinds.Group) error {
 	server, converter := a.routes.GenericAPIServer, openapi.NewTypeConverter(scheme, types)
 	for _, group := range groups {
@@ -129,9 +134,13 @@ func (a *assembly) install(config *genericserver.Config, scheme *runtime.Scheme,
 			MinRequestTimeout:          time.Duration(config.MinRequestTimeout) * time.Second,
 			MaxRequestBodyBytes:        config.MaxRequestBodyBytes,
 		}
-		resources, _, err := version.InstallREST(server.Handler.GoRestfulContainer)
+		listed, err := a.builtIn.Add(version)
 		if err != nil {
-			return fmt.Errorf("install %s: %w", group.Version, err)
+			return err
+		}
+		resources, err := endpoints.ConvertGroupVersionIntoToDiscovery(listed)
+		if err != nil {
+			return fmt.Errorf("list %s: %w", group.Version, err)
 		}
 		announce(server, a.builtInVersions(), group.Version, resources)
 	}

@@ -17,7 +17,6 @@ import (
 // their configuration only from informers, and real ones would lag.
 type frozen struct {
 	cache.SharedIndexInformer
-	cache.ResourceEventHandlerRegistration
 	content cache.Indexer
 }
 

@@ -102,10 +102,10 @@ func (d *Documents) refresh() map[string]*document {
 	add(pathV2, custom, func() (json.Marshaler, error) { return d.source.wholeV2(custom) }, handler.ToProtoBinary)
 
 	builtIn, groups := map[string]bool{}, map[string][]customVersion{}
-	for _, service := range d.source.Services {
-		path := pathV3 + strings.TrimSuffix(service.RootPath(), "/")
+	for root := range d.source.Services {
+		path := pathV3 + strings.TrimSuffix(root, "/")
 		builtIn[path] = true
-		add(path, nil, func() (json.Marshaler, error) { return d.source.builtInV3(service) }, handler3.ToV3ProtoBinary)
+		add(path, nil, func() (json.Marshaler, error) { return d.source.builtInV3(root) }, handler3.ToV3ProtoBinary)
 	}
 	for _, c := range custom {
 		if path := pathV3 + "/apis/" + c.crd.Spec.Group + "/" + c.version; !builtIn[path] {

@@ -2,7 +2,9 @@ package openapi
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 
 	"github.com/emicklei/go-restful/v3"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
@@ -23,10 +25,11 @@ const title = "Kubernetes"
 
 // Source is what the OpenAPI documents describe.
 type Source struct {
-	Version  string
-	Schemes  []*runtime.Scheme
-	Types    []reflect.Type
-	Services []*restful.WebService
+	Version string
+	Schemes []*runtime.Scheme
+	Types   []reflect.Type
+	// Services makes the routes below each root path.
+	Services map[string]func() (*restful.WebService, error)
 	// CRDs returns the current definitions, ordered by name.
 	CRDs func() []*apiextensionsv1.CustomResourceDefinition
 }
@@ -61,7 +64,11 @@ func (s Source) namer() *apiopenapi.DefinitionNamer {
 	return apiopenapi.NewDefinitionNamer(served)
 }
 
-func (s Source) builtInV3(service *restful.WebService) (*spec3.OpenAPI, error) {
+func (s Source) builtInV3(root string) (*spec3.OpenAPI, error) {
+	service, err := s.Services[root]()
+	if err != nil {
+		return nil, err
+	}
 	config := genericserver.DefaultOpenAPIV3Config(Definitions(s.Types), s.namer())
 	config.Info.Title, config.Info.Version = title, s.Version
 	return builder3.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices([]*restful.WebService{service}), config)
@@ -80,9 +87,17 @@ func customV3(members []customVersion) (*spec3.OpenAPI, error) {
 }
 
 func (s Source) wholeV2(custom []customVersion) (*spec.Swagger, error) {
+	var services []*restful.WebService
+	for _, root := range slices.Sorted(maps.Keys(s.Services)) {
+		service, err := s.Services[root]()
+		if err != nil {
+			return nil, err
+		}
+		services = append(services, service)
+	}
 	config := genericserver.DefaultOpenAPIConfig(Definitions(s.Types), s.namer())
 	config.Info.Title, config.Info.Version = title, s.Version
-	builtIn, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(s.Services), config)
+	builtIn, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(services), config)
 	if err != nil {
 		return nil, err
 	}
