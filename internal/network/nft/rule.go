@@ -98,6 +98,11 @@ func Mark(value, mask uint32) Rule {
 // NewConn is "ct state new".
 func NewConn() Rule { return ctHas(expr.CtKeySTATE, expr.CtStateBitNEW) }
 
+// Established is "ct state established,related".
+func Established() Rule {
+	return ctHas(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
+}
+
 // Translated is "ct status dnat".
 func Translated() Rule { return ctHas(expr.CtKeySTATUS, ctStatusDNAT) }
 

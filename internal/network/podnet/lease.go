@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 )
 
@@ -19,7 +20,7 @@ type leases struct {
 
 	mu     sync.Mutex
 	byID   map[string]netip.Addr
-	taken  map[netip.Addr]bool
+	taken  map[netip.Addr]Pod
 	latest netip.Addr
 }
 
@@ -33,17 +34,19 @@ func loadLeases(dir string, cidr netip.Prefix) (*leases, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &leases{dir: dir, cidr: cidr, byID: map[string]netip.Addr{}, taken: map[netip.Addr]bool{}, latest: Gateway(cidr)}
+	l := &leases{dir: dir, cidr: cidr, byID: map[string]netip.Addr{}, taken: map[netip.Addr]Pod{}, latest: Gateway(cidr)}
 	for _, entry := range entries {
 		address, err := netip.ParseAddr(entry.Name())
 		if err != nil {
 			continue
 		}
-		id, err := os.Readlink(l.path(address))
+		holder, err := os.Readlink(l.path(address))
 		if err != nil {
 			return nil, err
 		}
-		l.byID[id], l.taken[address] = address, true
+		var pod Pod
+		_, _ = fmt.Sscan(holder, &pod.ID, &pod.Namespace, &pod.Name, &pod.PodUID) // all but the ID may be empty
+		l.byID[pod.ID], l.taken[address] = address, pod
 	}
 	text, _ := os.ReadFile(filepath.Join(dir, latestFile)) // without it, rotation starts over
 	if latest, err := netip.ParseAddr(string(text)); err == nil && cidr.Contains(latest) {
@@ -63,7 +66,8 @@ func (l *leases) after(address netip.Addr) netip.Addr {
 	return Gateway(l.cidr).Next()
 }
 
-func (l *leases) acquire(id string) (netip.Addr, error) {
+func (l *leases) acquire(pod Pod) (netip.Addr, error) {
+	id := pod.ID
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if address, ok := l.byID[id]; ok {
@@ -71,15 +75,15 @@ func (l *leases) acquire(id string) (netip.Addr, error) {
 	}
 	first := l.after(l.latest)
 	address := first
-	for l.taken[address] {
+	for l.taken[address].ID != "" {
 		if address = l.after(address); address == first {
 			return netip.Addr{}, fmt.Errorf("all %d pod addresses of %s are in use; delete pods or add a node", len(l.taken), l.cidr)
 		}
 	}
-	if err := os.Symlink(id, l.path(address)); err != nil {
+	if err := os.Symlink(strings.Join([]string{id, pod.Namespace, pod.Name, pod.PodUID}, " "), l.path(address)); err != nil {
 		return netip.Addr{}, err
 	}
-	l.byID[id], l.taken[address], l.latest = address, true, address
+	l.byID[id], l.taken[address], l.latest = address, pod, address
 	return address, os.WriteFile(filepath.Join(l.dir, latestFile), []byte(address.String()), 0o600)
 }
 

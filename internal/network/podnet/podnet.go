@@ -14,6 +14,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"sync"
@@ -77,7 +78,7 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (netip.Addr, error) {
 	if err := ctx.Err(); err != nil {
 		return netip.Addr{}, err
 	}
-	address, err := n.leases.acquire(pod.ID)
+	address, err := n.leases.acquire(pod)
 	if err == nil {
 		err = n.connect(pod.NetNS, address)
 	}
@@ -86,6 +87,13 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (netip.Addr, error) {
 	}
 	n.log.Debug("pod attached", "pod", pod.Namespace+"/"+pod.Name, "address", address)
 	return address, nil
+}
+
+// Pods returns the attached pods by address. Their NetNS may be empty.
+func (n *Network) Pods() map[netip.Addr]Pod {
+	n.leases.mu.Lock()
+	defer n.leases.mu.Unlock()
+	return maps.Clone(n.leases.taken)
 }
 
 // Detach removes a pod's link and frees its address. An unknown ID is no error.

@@ -15,14 +15,16 @@ var standIns = []netip.Addr{
 }
 
 // route returns where traffic for an address goes, if it may go anywhere.
-// Loopback and link-local addresses belong to the host, not to its network.
+// Loopback and link-local addresses belong to the host, not to its network, and
+// the reserved ones to no network at all.
 func route(wanted netip.AddrPort, servers func() []netip.Addr) (target netip.AddrPort, ok bool) {
 	address := wanted.Addr().Unmap()
+	first := address.AsSlice()[0]
 	if i := slices.Index(standIns, address); i >= 0 && wanted.Port() == 53 {
 		real := servers()
 		return netip.AddrPortFrom(real[i%len(real)], 53), true
 	}
-	return netip.AddrPortFrom(address, wanted.Port()), address.IsGlobalUnicast() && address.AsSlice()[0] != 0
+	return netip.AddrPortFrom(address, wanted.Port()), address.IsGlobalUnicast() && first != 0 && first < 240
 }
 
 // nameServers returns at least one server: as for the C library, a file that

@@ -1,0 +1,141 @@
+// Package policy enforces NetworkPolicies, in the node's nftables table.
+//
+// A pod's rules are in the kernel before its first packet, because its attachment
+// calls Sync. While there is no policy, a pod costs nothing here.
+package policy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/network/changes"
+	"cluster.local/proa/internal/network/nft"
+	"cluster.local/proa/internal/network/podnet"
+)
+
+// An Enforcer keeps the kernel's rules in step with the policies.
+type Enforcer struct {
+	policies, pods, namespaces cache.SharedIndexInformer
+	attached                   func() map[netip.Addr]podnet.Pod
+	dns                        endpoint
+	changed                    *changes.Set[bool]
+	ready                      chan struct{}
+	log                        *slog.Logger
+
+	mu        sync.Mutex
+	table     *nft.Table // nil until the first commit, and after a failed one
+	committed ruleset
+	seen      map[string]*corev1.Pod // by sandbox
+}
+
+// New returns an enforcer for the pods of a network. Cluster DNS, at the given
+// address, is no pod, but matches the labels by which policies know it.
+func New(network *podnet.Network, dns netip.Addr, shared informers.SharedInformerFactory, log *slog.Logger) *Enforcer {
+	e := &Enforcer{
+		policies: shared.Networking().V1().NetworkPolicies().Informer(),
+		pods:     shared.Core().V1().Pods().Informer(), namespaces: shared.Core().V1().Namespaces().Informer(),
+		attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
+		dns: endpoint{address: dns, Pod: &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "kube-dns"}},
+			Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
+				{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
+			}}}},
+		}},
+	}
+	for _, informer := range []cache.SharedIndexInformer{e.policies, e.pods, e.namespaces} {
+		changes.Watch(informer, func(metav1.Object) { e.changed.Add(true) })
+	}
+	return e
+}
+
+// Ready is closed once the policies that existed at the start are in force.
+func (e *Enforcer) Ready() <-chan struct{} { return e.ready }
+
+// Run works until ctx ends, and leaves the rules in place.
+func (e *Enforcer) Run(ctx context.Context) error {
+	if !cache.WaitFor(ctx, "", e.policies.HasSyncedChecker(), e.pods.HasSyncedChecker(), e.namespaces.HasSyncedChecker()) {
+		return nil
+	}
+	if err := e.Sync(); err != nil {
+		return err
+	}
+	close(e.ready)
+	for retry := (<-chan time.Time)(nil); ; {
+		select {
+		case <-e.changed.Wake():
+		case <-retry:
+		case <-ctx.Done():
+			return nil
+		}
+		e.changed.Take()
+		if err := e.Sync(); err != nil {
+			e.log.Warn("network policies not brought up to date", "error", err)
+			retry = time.After(time.Second)
+		}
+	}
+}
+
+// Sync brings the kernel up to date. Call it once a pod has its address, and
+// before it runs; and not before Ready.
+func (e *Enforcer) Sync() (err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	want := e.observe().render()
+	if e.table != nil && reflect.DeepEqual(want, e.committed) {
+		return nil
+	}
+	if e.table == nil {
+		if e.table, err = nft.Open(); err != nil {
+			return err
+		}
+	}
+	if err := commit(e.table, want); err != nil {
+		e.table.Close()
+		e.table = nil
+		return fmt.Errorf("write the rules for network policies: %w", err)
+	}
+	e.committed = want
+	return nil
+}
+
+func (e *Enforcer) observe() (w world) {
+	for _, obj := range e.policies.GetStore().List() {
+		w.policies = append(w.policies, obj.(*networkingv1.NetworkPolicy))
+	}
+	if len(w.policies) == 0 {
+		return w
+	}
+	slices.SortFunc(w.policies, func(a, b *networkingv1.NetworkPolicy) int { return cmp.Compare(a.UID, b.UID) })
+	w.namespaces = map[string]labels.Set{}
+	for _, obj := range e.namespaces.GetStore().List() {
+		w.namespaces[obj.(*corev1.Namespace).Name] = obj.(*corev1.Namespace).Labels
+	}
+	w.endpoints = []endpoint{e.dns}
+	seen := map[string]*corev1.Pod{}
+	for address, attached := range e.attached() {
+		// A pod that is deleted by force runs on for a while, under the same policies.
+		pod := cmp.Or(e.seen[attached.ID], &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: attached.Namespace}})
+		if obj, ok, _ := e.pods.GetStore().GetByKey(attached.Namespace + "/" + attached.Name); ok && obj.(*corev1.Pod).UID == types.UID(attached.PodUID) {
+			pod = obj.(*corev1.Pod)
+		}
+		seen[attached.ID], w.endpoints = pod, append(w.endpoints, endpoint{pod, address})
+	}
+	e.seen = seen
+	slices.SortFunc(w.endpoints, func(a, b endpoint) int { return a.address.Compare(b.address) })
+	return w
+}
