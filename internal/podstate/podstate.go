@@ -31,3 +31,42 @@ func ReadySince(pod *corev1.Pod) (since time.Time, ready bool) {
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
+
+// WithCondition returns a copy of the pod that has the condition.
+func WithCondition(pod *corev1.Pod, c corev1.PodCondition, now time.Time) *corev1.Pod {
+	changed := pod.DeepCopy()
+	c.LastTransitionTime.Time = now
+	if old := Condition(&changed.Status, c.Type); old == nil {
+		changed.Status.Conditions = append(changed.Status.Conditions, c)
+	} else if old.Status != c.Status {
+		*old = c
+	} else {
+		old.Reason, old.Message = c.Reason, c.Message
+	}
+	return changed
+}
+
+// Doomed returns a copy of the pod that says why it is about to be deleted, or
+// nil if the pod says so already.
+func Doomed(pod *corev1.Pod, reason, message string, now time.Time) *corev1.Pod {
+	if c := Condition(&pod.Status, corev1.DisruptionTarget); c != nil && c.Status == corev1.ConditionTrue {
+		return nil
+	}
+	return WithCondition(pod, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: message}, now)
+}
+
+// NodeCondition returns a node's condition of the given type, or nil.
+func NodeCondition(node *corev1.Node, kind corev1.NodeConditionType) *corev1.NodeCondition {
+	for i := range node.Status.Conditions {
+		if node.Status.Conditions[i].Type == kind {
+			return &node.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// NodeReady tells whether a node says that it can run pods.
+func NodeReady(node *corev1.Node) bool {
+	c := NodeCondition(node, corev1.NodeReady)
+	return c != nil && c.Status == corev1.ConditionTrue
+}

@@ -47,6 +47,7 @@ type Action struct {
 	Subresource string
 	Node        string                     // for Bind
 	Propagation metav1.DeletionPropagation // for Delete; the object's own default if empty
+	Now         bool                       // for Delete: with no grace period
 	At          time.Time                  // for Wake and Rest
 	Event       *Event                     // recorded once the action has succeeded
 }
@@ -75,6 +76,9 @@ func SetMetadata(obj Object) Action { return Action{Verb: VerbSetMetadata, Objec
 
 // Delete deletes an observed object.
 func Delete(obj Object) Action { return Action{Verb: VerbDelete, Object: obj} }
+
+// DeleteNow deletes a pod without waiting for its node.
+func DeleteNow(pod *corev1.Pod) Action { return Action{Verb: VerbDelete, Object: pod, Now: true} }
 
 // Bind assigns a pod to a node.
 func Bind(pod *corev1.Pod, node string) Action {

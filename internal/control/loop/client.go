@@ -84,6 +84,9 @@ func (c *Client) do(ctx context.Context, action Action) (Object, error) {
 		options := metav1.DeleteOptions{
 			Preconditions: &metav1.Preconditions{UID: ptr.To(obj.GetUID()), ResourceVersion: ptr.To(obj.GetResourceVersion())},
 		}
+		if action.Now {
+			options.GracePeriodSeconds = new(int64(0))
+		}
 		if action.Propagation != "" {
 			options.PropagationPolicy = &action.Propagation
 		}
@@ -132,7 +135,10 @@ func (c *Client) group(version schema.GroupVersion) (rest.Interface, error) {
 	if version.Group == "" {
 		config.APIPath = "/api"
 	}
-	config.ContentType = runtime.ContentTypeProtobuf
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
+	if !scheme.Scheme.IsGroupRegistered(version.Group) {
+		config.ContentType = runtime.ContentTypeJSON // for the scale of a custom resource
+	}
 	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
 	group, err := rest.RESTClientForConfigAndClient(config, c.http)
 	if err != nil {

@@ -18,25 +18,44 @@ const catchUpLimit = 30 * time.Second
 type Watch struct {
 	informer cache.SharedIndexInformer
 	kind     reflect.Type
-	keys     func(Object) []Key
-	matters  func(before, after Object) bool // nil if every update does
+	keys     func(before, after Object) []Key
 	progress *progress
+}
+
+// OnEach plans the keys that a function finds for each event. The function gets
+// nil as the old form of a new object, and as the new form of a deleted one.
+func OnEach[T Object](informer cache.SharedIndexInformer, keys func(before, after T) []Key) Watch {
+	return Watch{
+		informer: informer,
+		kind:     reflect.TypeFor[T](),
+		progress: &progress{moved: make(chan struct{})},
+		keys: func(before, after Object) []Key {
+			typedBefore, _ := before.(T)
+			typedAfter, _ := after.(T)
+			return keys(typedBefore, typedAfter)
+		},
+	}
 }
 
 // On plans the keys of each object that changes, both as it was and as it is.
 func On[T Object](informer cache.SharedIndexInformer, keys func(T) []Key) Watch {
-	return Watch{
-		informer: informer,
-		kind:     reflect.TypeFor[T](),
-		keys:     func(obj Object) []Key { return keys(obj.(T)) },
-		progress: &progress{moved: make(chan struct{})},
-	}
+	return OnChange(informer, func(_, _ T) bool { return true }, keys)
 }
 
 // OnChange is On for a controller that only some updates concern.
 func OnChange[T Object](informer cache.SharedIndexInformer, matters func(before, after T) bool, keys func(T) []Key) Watch {
-	w := On(informer, keys)
-	w.matters = func(before, after Object) bool { return matters(before.(T), after.(T)) }
+	w := OnEach[T](informer, nil)
+	w.keys = func(before, after Object) (found []Key) {
+		if before != nil && after != nil && !matters(before.(T), after.(T)) {
+			return nil
+		}
+		for _, obj := range [...]Object{before, after} {
+			if obj != nil {
+				found = append(found, keys(obj.(T))...)
+			}
+		}
+		return found
+	}
 	return w
 }
 
@@ -44,17 +63,7 @@ func OnChange[T Object](informer cache.SharedIndexInformer, matters func(before,
 func (w Watch) Informer() cache.SharedIndexInformer { return w.informer }
 
 // Keys returns the keys to plan after a change, given as to a Handler.
-func (w Watch) Keys(before, after Object) (keys []Key) {
-	if before != nil && after != nil && w.matters != nil && !w.matters(before, after) {
-		return nil
-	}
-	for _, obj := range [...]Object{before, after} {
-		if obj != nil {
-			keys = append(keys, w.keys(obj)...)
-		}
-	}
-	return keys
-}
+func (w Watch) Keys(before, after Object) []Key { return w.keys(before, after) }
 
 // Self is the key function of the kind that a controller is named for.
 func Self[T Object](obj T) []Key { return []Key{cache.MetaObjectToName(obj)} }

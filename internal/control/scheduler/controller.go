@@ -1,81 +1,183 @@
 // Package scheduler gives each waiting pod a node.
 //
-// One plan places all waiting pods, and the loop sees its bindings before it
-// plans again, so a node's resources are never promised twice.
+// One plan places many pods, and the loop sees its bindings before it plans
+// again, so a node's resources are never promised twice. Between plans only the
+// nodes that changed are added up anew, and a pod that fitted nowhere is left
+// alone until something happens that could help it.
 package scheduler
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/podstate"
 )
 
-const waitingIndex = "waiting"
+type scheduler struct {
+	client     kubernetes.Interface
+	pods       cache.SharedIndexInformer
+	nodes      corelisters.NodeLister
+	namespaces corelisters.NamespaceLister
+
+	// These belong to the plan; there is one key, so one runs at a time.
+	hosts []*host // by name
+	stuck map[types.UID]attempt
+
+	mu    sync.Mutex
+	dirty map[string]bool // nodes to add up anew
+	news  news
+}
+
+// news counts the events that could help a pod: room helps any, and an arrival
+// helps those whose place depends on other pods.
+type news struct{ room, arrivals uint64 }
+
+// An attempt is the state of things when a pod last fitted nowhere.
+type attempt struct {
+	generation int64
+	news
+}
 
 // New returns the scheduler.
-func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
-	pods, nodes := shared.Core().V1().Pods(), shared.Core().V1().Nodes()
-	podInformer, podLister, nodeLister := pods.Informer(), pods.Lister(), nodes.Lister()
-	everything := []loop.Key{{Name: "pods"}}
-	err := podInformer.AddIndexers(cache.Indexers{waitingIndex: func(obj any) ([]string, error) {
-		if waiting(obj.(*corev1.Pod)) {
-			return []string{waitingIndex}, nil
-		}
-		return nil, nil
-	}})
+func New(shared informers.SharedInformerFactory, client kubernetes.Interface) (loop.Controller, error) {
+	core := shared.Core().V1()
+	s := &scheduler{
+		client: client, pods: core.Pods().Informer(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
+		dirty: map[string]bool{},
+	}
 	return loop.Controller{
 		Name: corev1.DefaultSchedulerName,
 		Watches: []loop.Watch{
-			loop.On(podInformer, func(*corev1.Pod) []loop.Key { return everything }),
-			loop.On(nodes.Informer(), func(*corev1.Node) []loop.Key { return everything }),
+			loop.OnEach(s.pods, s.podChanged), loop.OnEach(core.Nodes().Informer(), s.nodeChanged),
+			loop.On(core.Namespaces().Informer(), func(*corev1.Namespace) []loop.Key { return s.note("", news{arrivals: 1}) }),
 		},
-		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
-			if keys, err := podInformer.GetIndexer().IndexKeys(waitingIndex, waitingIndex); len(keys) == 0 {
-				return nil, err
+		Plan: s.plan,
+	}, bynode.Index(s.pods)
+}
+
+func (s *scheduler) note(node string, more news) []loop.Key {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dirty[node] = true
+	s.news = news{s.news.room + more.room, s.news.arrivals + more.arrivals}
+	return []loop.Key{{Name: "pods"}}
+}
+
+func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
+	holds := func(pod *corev1.Pod) bool { return pod != nil && pod.Spec.NodeName != "" && !podstate.Finished(pod) }
+	switch {
+	case !holds(before) && holds(after):
+		return s.note(after.Spec.NodeName, news{arrivals: 1})
+	case !holds(before) && before != nil && before.Status.NominatedNodeName != "" && after == nil:
+		return s.note("", news{room: 1})
+	case !holds(before):
+		return s.note("", news{})
+	case !holds(after) || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels):
+		s.note(cmp.Or(after, before).Spec.NodeName, news{})
+		return s.note(before.Spec.NodeName, news{room: 1})
+	}
+	s.note(after.Spec.NodeName, news{}) // only so that a write to it has the right version
+	return nil
+}
+
+func (s *scheduler) nodeChanged(before, after *corev1.Node) []loop.Key {
+	if before != nil && after != nil && podstate.NodeReady(before) == podstate.NodeReady(after) && maps.Equal(before.Labels, after.Labels) &&
+		equality.Semantic.DeepEqual(before.Spec, after.Spec) && equality.Semantic.DeepEqual(before.Status.Allocatable, after.Status.Allocatable) {
+		return nil
+	}
+	return s.note(cmp.Or(after, before).Name, news{room: 1})
+}
+
+func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
+	queue := slices.DeleteFunc(bynode.Pods(s.pods, ""), func(pod *corev1.Pod) bool { return !waiting(pod) })
+	if len(queue) == 0 {
+		s.stuck = nil
+		return nil, nil
+	}
+	latest := s.refresh()
+	var budgetsErr error
+	p := planner{
+		hosts: s.hosts, now: pass.Now, namespace: s.labelsOf,
+		budgets: sync.OnceValue(func() []policyv1.PodDisruptionBudget {
+			list, err := s.client.PolicyV1().PodDisruptionBudgets("").List(ctx, metav1.ListOptions{})
+			if budgetsErr = err; err != nil {
+				return nil
 			}
-			allPods, err := podLister.List(labels.Everything())
-			if err != nil {
-				return nil, err
-			}
-			allNodes, err := nodeLister.List(labels.Everything())
-			return plan(allPods, allNodes, pass.Now), err
+			return list.Items
+		}),
+		hopeless: func(pod *corev1.Pod) bool {
+			last, ok := s.stuck[pod.UID]
+			return ok && last.generation == pod.Generation && last.room == latest.room && (last.arrivals == latest.arrivals || !sociable(pod))
 		},
-	}, err
+	}
+	actions, stuck := p.plan(queue)
+	attempts := map[types.UID]attempt{}
+	for _, pod := range stuck {
+		if len(actions) == 0 || p.hopeless(pod) { // what stood in its way may yet fail to be bound
+			attempts[pod.UID] = attempt{pod.Generation, latest}
+		}
+	}
+	s.stuck = attempts
+	for _, h := range s.hosts {
+		if h.altered { // what was planned is replaced by what came of it
+			s.note(h.Name, news{})
+		}
+	}
+	return actions, budgetsErr
+}
+
+// refresh adds up the nodes that have changed.
+func (s *scheduler) refresh() news {
+	s.mu.Lock()
+	dirty, latest := s.dirty, s.news
+	s.dirty = map[string]bool{}
+	s.mu.Unlock()
+	for name := range dirty {
+		i, known := slices.BinarySearchFunc(s.hosts, name, func(h *host, name string) int { return cmp.Compare(h.Name, name) })
+		switch node, err := s.nodes.Get(name); {
+		case err == nil && known:
+			s.hosts[i] = newHost(node, bynode.Pods(s.pods, name), s.hosts[i].residents)
+		case err == nil:
+			s.hosts = slices.Insert(s.hosts, i, newHost(node, bynode.Pods(s.pods, name), nil))
+		case known:
+			s.hosts = slices.Delete(s.hosts, i, i+1)
+		}
+	}
+	return latest
+}
+
+func (s *scheduler) labelsOf(namespace string) labels.Set {
+	if found, err := s.namespaces.Get(namespace); err == nil {
+		return found.Labels
+	}
+	return nil
 }
 
 func waiting(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil &&
+	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !podstate.Finished(pod) &&
 		pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0
 }
 
 // Warnings names the fields of a pod that scheduling does not act on.
-func Warnings(spec *corev1.PodSpec) (warnings []string) {
-	ignore := func(field string, set bool) {
-		if set {
-			warnings = append(warnings, field+": not supported by proa's scheduler, and ignored")
-		}
-	}
-	if affinity := spec.Affinity; affinity != nil {
-		ignore("affinity.podAffinity", affinity.PodAffinity != nil)
-		ignore("affinity.podAntiAffinity", affinity.PodAntiAffinity != nil)
-	}
-	ignore("topologySpreadConstraints", len(spec.TopologySpreadConstraints) > 0)
-	ignore("priorityClassName", spec.PriorityClassName != "")
-	ignore("resourceClaims", len(spec.ResourceClaims) > 0)
-	return warnings
-}
-
-// NodeWarnings says what a node's taints do not do.
-func NodeWarnings(node *corev1.Node) []string {
-	for _, taint := range node.Spec.Taints {
-		if taint.Effect == corev1.TaintEffectNoExecute {
-			return []string{"spec.taints: in proa a NoExecute taint keeps new pods off, but evicts none"}
-		}
+func Warnings(spec *corev1.PodSpec) []string {
+	if len(spec.ResourceClaims) > 0 {
+		return []string{"resourceClaims: not supported by proa, and ignored"}
 	}
 	return nil
 }

@@ -5,112 +5,124 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"cluster.local/proa/internal/podstate"
 )
 
-// A host is a node, with what its pods have left of it.
+// amounts are in thousandths for CPU, and whole units for all else.
+type amounts map[corev1.ResourceName]int64
+
+func amountsOf(list corev1.ResourceList) amounts {
+	found := amounts{}
+	for name, quantity := range list {
+		if found[name] = quantity.Value(); name == corev1.ResourceCPU {
+			found[name] = quantity.MilliValue()
+		}
+	}
+	return found
+}
+
+// A resident is a pod, with what scheduling needs of it worked out.
+type resident struct {
+	*corev1.Pod
+	priority int32
+	owner    types.UID
+	requests amounts
+	ports    []corev1.ContainerPort // on the host
+	terms    []term
+}
+
+func newResident(pod *corev1.Pod) *resident {
+	r := &resident{
+		Pod: pod, priority: corev1helpers.PodPriority(pod), terms: termsOf(pod),
+		requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+	}
+	r.requests[corev1.ResourcePods] = 1
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		r.owner = owner.UID
+	}
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for i := range containers {
+			for _, port := range containers[i].Ports {
+				if port.HostPort != 0 {
+					r.ports = append(r.ports, port)
+				}
+			}
+		}
+	}
+	return r
+}
+
+// A host is a node, with its pods and what they have left of it.
 type host struct {
 	*corev1.Node
-	free corev1.ResourceList
+	ready       bool
+	total, free amounts
+	residents   []*resident
+	opinionated []*resident // those with terms about other pods
+	siblings    map[types.UID]int
+	// altered means that a plan has moved pods here that the API has not.
+	altered bool
 }
 
-// newHosts returns the nodes in order of name, less the requests of their pods.
-func newHosts(nodes []*corev1.Node, pods []*corev1.Pod) []*host {
-	var hosts []*host
-	byName := map[string]*host{}
-	for _, node := range nodes {
-		h := &host{Node: node, free: corev1.ResourceList{}}
-		for name, amount := range node.Status.Allocatable {
-			h.free[name] = amount.DeepCopy()
-		}
-		hosts, byName[node.Name] = append(hosts, h), h
+// newHost adds up a node. Of the earlier residents it keeps those that have not changed.
+func newHost(node *corev1.Node, pods []*corev1.Pod, earlier []*resident) *host {
+	h := &host{
+		Node: node, ready: podstate.NodeReady(node), siblings: map[types.UID]int{},
+		total: amountsOf(node.Status.Allocatable), free: amountsOf(node.Status.Allocatable),
+	}
+	known := make(map[types.UID]*resident, len(earlier))
+	for _, r := range earlier {
+		known[r.UID] = r
 	}
 	for _, pod := range pods {
-		if h := byName[pod.Spec.NodeName]; h != nil && !podstate.Finished(pod) {
-			h.add(pod)
+		if podstate.Finished(pod) {
+			continue
+		}
+		if r := known[pod.UID]; r != nil && r.Generation == pod.Generation && pod.Generation != 0 {
+			r.Pod = pod
+			h.add(r)
+		} else {
+			h.add(newResident(pod))
 		}
 	}
-	slices.SortFunc(hosts, func(a, b *host) int { return cmp.Compare(a.Name, b.Name) })
-	return hosts
+	h.altered = false
+	return h
 }
 
-func requestsOf(pod *corev1.Pod) corev1.ResourceList {
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-	return requests
+func (h *host) add(r *resident) {
+	h.residents = append(h.residents, r)
+	if len(r.terms) > 0 {
+		h.opinionated = append(h.opinionated, r)
+	}
+	h.account(r, 1)
 }
 
-func (h *host) add(pod *corev1.Pod) {
-	for name, amount := range requestsOf(pod) {
-		left := h.free[name]
-		left.Sub(amount)
-		h.free[name] = left
-	}
+func (h *host) remove(r *resident) {
+	same := func(other *resident) bool { return other == r }
+	h.residents, h.opinionated = slices.DeleteFunc(h.residents, same), slices.DeleteFunc(h.opinionated, same)
+	h.account(r, -1)
 }
 
-// refuses returns why the pod cannot run here, in upstream's words.
-func (h *host) refuses(pod *corev1.Pod, wanted corev1.ResourceList) (reasons []string) {
-	if h.Spec.Unschedulable && !tolerates(pod, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
-		return []string{"node(s) were unschedulable"}
+func (h *host) account(r *resident, sign int) {
+	for name, amount := range r.requests {
+		h.free[name] -= int64(sign) * amount
 	}
-	if !h.ready() {
-		return []string{"node(s) were not ready"}
-	}
-	for _, taint := range h.Spec.Taints {
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerates(pod, taint) {
-			return []string{"node(s) had untolerated taint(s)"}
-		}
-	}
-	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(h.Node); !matches {
-		return []string{"node(s) didn't match Pod's node affinity/selector"}
-	}
-	for name, amount := range wanted {
-		switch {
-		case amount.IsZero() || amount.Cmp(h.free[name]) <= 0:
-		case name == corev1.ResourcePods:
-			reasons = append(reasons, "Too many pods")
-		default:
-			reasons = append(reasons, "Insufficient "+string(name))
-		}
-	}
-	return reasons
+	h.siblings[r.owner] += sign
+	h.altered = true
 }
 
-func (h *host) ready() bool {
-	return slices.ContainsFunc(h.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+// portTaken tells whether a resident has the port, on the same address or on all.
+func (h *host) portTaken(want corev1.ContainerPort) bool {
+	const all = "0.0.0.0"
+	return slices.ContainsFunc(h.residents, func(r *resident) bool {
+		return slices.ContainsFunc(r.ports, func(have corev1.ContainerPort) bool {
+			a, b := cmp.Or(want.HostIP, all), cmp.Or(have.HostIP, all)
+			return have.HostPort == want.HostPort && have.Protocol == want.Protocol && (a == b || a == all || b == all)
+		})
 	})
-}
-
-func tolerates(pod *corev1.Pod, taint corev1.Taint) bool {
-	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return t.ToleratesTaint(klog.Background(), &taint, false)
-	})
-}
-
-// score ranks the hosts that accept a pod: by its preferences first, and among
-// equals by the share of the node that would stay free, which is below 1.
-func (h *host) score(pod *corev1.Pod, wanted corev1.ResourceList) (score float64) {
-	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil {
-		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
-			score += float64(terms.Score(h.Node))
-		}
-	}
-	for _, taint := range h.Spec.Taints {
-		if !tolerates(pod, taint) {
-			score -= 100 // as much as the strongest preference
-		}
-	}
-	weighed := []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods}
-	for _, name := range weighed {
-		if all, free, asked := h.Status.Allocatable[name], h.free[name], wanted[name]; !all.IsZero() {
-			score += (free.AsApproximateFloat64() - asked.AsApproximateFloat64()) / all.AsApproximateFloat64() / float64(len(weighed))
-		}
-	}
-	return score
 }

@@ -3,86 +3,141 @@ package scheduler
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/podstate"
 )
 
-func plan(pods []*corev1.Pod, nodes []*corev1.Node, now time.Time) []loop.Action {
-	hosts := newHosts(nodes, pods)
-	queue := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !waiting(pod) })
+const (
+	// podsPerPlan bounds how long a new, important pod waits behind a flood.
+	podsPerPlan = 500
+	// namesPerReason bounds the message of a pod that a large cluster refuses.
+	namesPerReason = 20
+)
+
+// A planner places pods on hosts, which it changes as it goes.
+type planner struct {
+	hosts     []*host // by name
+	now       time.Time
+	namespace func(name string) labels.Set
+	budgets   func() []policyv1.PodDisruptionBudget
+	// hopeless tells that nothing has happened since the pod last fitted nowhere.
+	hopeless func(*corev1.Pod) bool
+}
+
+// plan returns what to do, and the pods for which nothing can be done.
+func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*corev1.Pod) {
 	slices.SortFunc(queue, func(a, b *corev1.Pod) int {
 		return cmp.Or(
 			cmp.Compare(corev1helpers.PodPriority(b), corev1helpers.PodPriority(a)),
+			cmp.Compare(b.Status.NominatedNodeName, a.Status.NominatedNodeName),
 			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
 			cmp.Compare(a.Name, b.Name),
 		)
 	})
-	var bindings, refusals []loop.Action
+	var later []loop.Action
+	tried := 0
 	for _, pod := range queue {
-		best, why := choose(pod, hosts)
-		if best == nil {
-			refusals = append(refusals, unschedulable(pod, why, now)...)
+		if p.hopeless(pod) {
+			p.reserve(pod, pod.Status.NominatedNodeName)
+			stuck = append(stuck, pod)
 			continue
 		}
-		best.add(pod)
-		bindings = append(bindings, loop.Bind(pod, best.Name).Reporting(loop.Event{
-			About: pod, Reason: "Scheduled", Message: fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, best.Name),
-		}))
+		if tried++; tried > podsPerPlan {
+			continue // the writes of this plan bring the next
+		}
+		c := newCandidate(pod, p.hosts, p.namespace)
+		chosen, refused := p.choose(c)
+		if chosen != nil {
+			chosen.add(c.resident)
+			actions = append(actions, loop.Bind(pod, chosen.Name).Reporting(loop.Event{
+				About: pod, Reason: "Scheduled", Message: fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, chosen.Name),
+			}))
+			continue
+		}
+		nominated, evictions := p.preempt(c)
+		p.reserve(pod, nominated)
+		steps := append(p.unschedulable(pod, p.explain(refused), nominated), evictions...)
+		if later = append(later, steps...); len(steps) == 0 {
+			stuck, tried = append(stuck, pod), tried-1
+		}
 	}
-	return append(bindings, refusals...)
+	if len(later) > 0 {
+		later = append(later, loop.WakeAt(p.now))
+	}
+	return append(actions, later...), stuck
 }
 
-// choose returns the best host for the pod, or else why there is none.
-func choose(pod *corev1.Pod, hosts []*host) (best *host, why string) {
-	wanted := requestsOf(pod)
-	refused := map[string]int{}
-	var bestScore float64
-	for _, h := range hosts {
-		reasons := h.refuses(pod, wanted)
+// choose returns the best host, or else the names of the nodes by their reason for refusing.
+func (p planner) choose(c *candidate) (chosen *host, refused map[string][]string) {
+	fitting := make([]*host, 0, len(p.hosts))
+	refused = map[string][]string{}
+	for _, h := range p.hosts {
+		reasons := c.refusals(h)
 		for _, reason := range reasons {
-			refused[reason]++
+			refused[reason] = append(refused[reason], h.Name)
 		}
-		if len(reasons) > 0 {
-			continue
+		if len(reasons) == 0 && h.Name == c.Status.NominatedNodeName {
+			return h, nil
+		} else if len(reasons) == 0 {
+			fitting = append(fitting, h)
 		}
-		if score := h.score(pod, wanted); best == nil || score > bestScore {
-			best, bestScore = h, score
+	}
+	if len(fitting) == 0 {
+		return nil, refused
+	}
+	return c.best(fitting), nil
+}
+
+func (p planner) host(name string) *host {
+	if i, ok := slices.BinarySearchFunc(p.hosts, name, func(h *host, name string) int { return cmp.Compare(h.Name, name) }); ok {
+		return p.hosts[i]
+	}
+	return nil
+}
+
+// reserve keeps the room that is being made for a pod from the lesser pods after it.
+func (p planner) reserve(pod *corev1.Pod, node string) {
+	if h := p.host(node); h != nil {
+		h.add(newResident(pod))
+	}
+}
+
+// explain begins as upstream's message does, and goes on to name the nodes.
+func (p planner) explain(refused map[string][]string) string {
+	if len(p.hosts) == 0 {
+		return "no nodes available to schedule pods"
+	}
+	var counts, names []string
+	for _, reason := range slices.Sorted(maps.Keys(refused)) {
+		nodes := refused[reason]
+		counts = append(counts, fmt.Sprintf("%d %s", len(nodes), reason))
+		if more := len(nodes) - namesPerReason; more > 0 {
+			nodes = append(nodes[:namesPerReason], fmt.Sprintf("%d more", more))
 		}
+		names = append(names, strings.Join(nodes, ", ")+": "+reason)
 	}
-	if best != nil {
-		return best, ""
-	}
-	if len(hosts) == 0 {
-		return nil, "no nodes available to schedule pods"
-	}
-	var counts []string
-	for reason, n := range refused {
-		counts = append(counts, fmt.Sprintf("%d %s", n, reason))
-	}
-	slices.Sort(counts)
-	return nil, fmt.Sprintf("0/%d nodes are available: %s.", len(hosts), strings.Join(counts, ", "))
+	return fmt.Sprintf("0/%d nodes are available: %s. By node: %s.", len(p.hosts), strings.Join(counts, ", "), strings.Join(names, "; "))
 }
 
 // unschedulable puts the reason in the pod's status, unless it is there already.
-func unschedulable(pod *corev1.Pod, why string, now time.Time) []loop.Action {
-	if c := podstate.Condition(&pod.Status, corev1.PodScheduled); c != nil && c.Message == why {
+func (p planner) unschedulable(pod *corev1.Pod, why, nominated string) []loop.Action {
+	if c := podstate.Condition(&pod.Status, corev1.PodScheduled); c != nil && c.Message == why && pod.Status.NominatedNodeName == nominated {
 		return nil
 	}
-	updated := pod.DeepCopy()
-	updated.Status.Conditions = append(
-		slices.DeleteFunc(updated.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }),
-		corev1.PodCondition{
-			Type: corev1.PodScheduled, Status: corev1.ConditionFalse,
-			Reason: corev1.PodReasonUnschedulable, Message: why, LastTransitionTime: metav1.NewTime(now),
-		})
+	updated := podstate.WithCondition(pod, corev1.PodCondition{
+		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: why,
+	}, p.now)
+	updated.Status.NominatedNodeName = nominated
 	return []loop.Action{loop.UpdateStatus(updated).Reporting(loop.Event{
 		About: pod, Type: corev1.EventTypeWarning, Reason: "FailedScheduling", Message: why,
 	})}
