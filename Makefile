@@ -8,7 +8,7 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 GO_TEST   := go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)"'
 
-.PHONY: build demo test lint twin bench test-programs clean
+.PHONY: build demo test lint twin bench bench-scale test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -39,6 +39,10 @@ twin: test-programs
 # proa beside upstream Kubernetes, in one run. About seven minutes.
 bench: test-programs
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/compare $(BIN)
+
+# 10,000 pods on 500 nodes, beside upstream's controller manager and scheduler.
+bench-scale: build
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/scale $(BIN)
 
 clean:
 	rm -rf bin

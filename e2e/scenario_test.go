@@ -121,7 +121,11 @@ func eventually(ts *testscript.TestScript, negated bool, args []string) {
 	deadline := time.After(*patience)
 	for pace := time.Tick(100 * time.Millisecond); ; {
 		err := ts.Exec(args[1], args[2:]...)
-		if (err != nil) == negated && pattern.MatchString(ts.ReadFile("stdout")+ts.ReadFile("stderr")) {
+		output := ts.ReadFile("stdout")
+		if complaints := ts.ReadFile("stderr"); complaints != "" {
+			output += "\n" + complaints
+		}
+		if (err != nil) == negated && pattern.MatchString(output) {
 			return
 		}
 		select {

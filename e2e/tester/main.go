@@ -4,6 +4,7 @@
 //	tester sniff WORD CMD...   runs CMD, and prints how many of the pod's packets meanwhile held WORD
 //	tester udp ADDRESS TEXT    sends a datagram and prints the answer
 //	tester api PATH            asks the API with the pod's token, and prints the status and the answer
+//	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
 package main
 
 import (
@@ -34,6 +35,8 @@ func main() {
 		err = sniff(args[1], args[2:])
 	case len(args) == 3 && args[0] == "udp":
 		err = exchange(args[1], args[2])
+	case len(args) == 5 && args[0] == "csr":
+		err = requestCertificate(args[1], args[2], args[3], args[4])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

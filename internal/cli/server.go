@@ -32,6 +32,7 @@ func serverCommand() *cobra.Command {
 	flags.StringVar(&cfg.Cgroup, "cgroup", "proa", "the cgroup that holds its pods")
 	flags.StringVar(&cfg.ResolvConf, "resolv-conf", "/etc/resolv.conf", "the file that names the upstream DNS servers")
 	flags.StringVar(&cfg.Relay, "relay", "", "the socket of a local cluster's relay, through which images are pulled")
+	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "how many nodes to simulate")
 	for _, name := range []string{"node-name", "node-ip", "pod-cidr", "service-cidr"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}

@@ -19,6 +19,7 @@ func upCommand(where *location) *cobra.Command {
 		options    = local.Options{Progress: progress}
 		manifests  []string
 		foreground bool
+		simulated  uint16
 	)
 	cmd := &cobra.Command{
 		Use:   "up",
@@ -34,6 +35,9 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 			cluster, err := where.locate()
 			if err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("simulated-nodes") {
+				options.SimulatedNodes = &simulated
 			}
 			if err := up(cmd.Context(), cluster, options); err != nil {
 				return err
@@ -54,10 +58,13 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	flags.BoolVar(&foreground, "foreground", false, "stay, and stop the cluster on Ctrl-C or SIGTERM")
 	flags.TextVar(&options.Subnet, "subnet", netip.Prefix{}, "the /24 `CIDR` between the host and the cluster (default: a free one)")
 	flags.Uint16Var(&options.APIPort, "api-port", 0, "the API's `PORT` on 127.0.0.1 (default: a free one)")
+	flags.Uint16Var(&simulated, "simulated-nodes", 0, "add `N` nodes that report pods as running and run nothing, for scale tests")
 	flags.BoolVar(&options.APIOnly, "api-only", false, "run only the API, with no controllers and no node, in your own network; needs no root")
 	flags.StringVar(&options.AuthenticationConfig, "authentication-config", "", "trust the OIDC issuers in this AuthenticationConfiguration `FILE`")
 	flags.StringVar(&options.AuditPolicy, "audit-policy-file", "", "write an audit log by the Policy in this `FILE`")
 	flags.StringVar(&options.EncryptionConfig, "encryption-provider-config", "", "encrypt stored objects by the EncryptionConfiguration in this `FILE`")
+	cmd.MarkFlagsMutuallyExclusive("api-only", "simulated-nodes")
+	cmd.MarkFlagsMutuallyExclusive("api-only", "subnet")
 	return cmd
 }
 

@@ -180,9 +180,17 @@ func (c *Cluster) startServer(n *node) (*daemon.Launch, error) {
 	return n.start(daemon.Command("server",
 		"--node-name", nodeName, "--node-ip", c.nodeIP().String(),
 		"--pod-cidr", podCIDR.String(), "--service-cidr", serviceCIDR.String(),
-		"--cgroup", filepath.Base(c.runDir())+"-"+nodeName,
+		"--cgroup", c.cgroupName(),
+		"--simulated-nodes", fmt.Sprint(c.SimulatedNodes),
 		"--resolv-conf", nodeResolvConf, "--relay", filepath.Join(nodeRelayDir, relay.PullSocket),
 	), log)
+}
+
+// cgroupName is the same at every start, and differs in a copy of the data directory.
+func (c *Cluster) cgroupName() string {
+	var dir unix.Stat_t
+	_ = unix.Stat(c.Dir, &dir) // it is locked, and so there
+	return fmt.Sprintf("proa-%s-%x-%s", c.ID, dir.Ino, nodeName)
 }
 
 func (c *Cluster) nodeIP() netip.Addr { return addressIn(c.Subnet, nodeByte) }

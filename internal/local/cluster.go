@@ -57,6 +57,8 @@ type record struct {
 	// ID tells this cluster's link and cgroups from those of its namesakes.
 	ID      string `json:"id"`
 	APIOnly bool   `json:"apiOnly,omitzero"`
+	// SimulatedNodes is how many it has beside the real one.
+	SimulatedNodes uint16 `json:"simulatedNodes,omitzero"`
 	// What it had when it last ran, and gets again if they are free.
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	APIPort uint16       `json:"apiPort,omitzero"`

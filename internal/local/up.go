@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/node/runtime"
 )
 
@@ -24,6 +25,8 @@ type Options struct {
 	APIPort uint16
 	// APIOnly creates a cluster that has the API and nothing else.
 	APIOnly bool
+	// SimulatedNodes, if set, is how many the cluster has from now on.
+	SimulatedNodes *uint16
 	// These files are copied into the cluster, and apply from then on.
 	AuthenticationConfig, AuditPolicy, EncryptionConfig string
 	// Progress is told of each step.
@@ -59,11 +62,29 @@ func (c *Cluster) Up(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := c.simulate(options.SimulatedNodes); err != nil {
+		return err
+	}
 	err = c.withConfigFiles(files, func() error { return c.start(ctx, options) })
 	if err != nil && fresh && !exists(c.serverLog()) {
 		err = errors.Join(err, c.purge()) // it holds nothing, not even a log to read
 	}
 	return err
+}
+
+// simulate records a new number of simulated nodes, and stops a server that has the old.
+func (c *Cluster) simulate(n *uint16) error {
+	if n == nil || *n == c.SimulatedNodes {
+		return nil
+	}
+	if c.APIOnly {
+		return errors.New("an API-only cluster has no controllers to simulate nodes; create another, without --api-only")
+	}
+	c.SimulatedNodes = *n
+	if err := c.save(); err != nil || c.runDir() == "" {
+		return err
+	}
+	return daemon.Stop(c.nodeRunDir(), "server", stopGrace)
 }
 
 // checkHost says what this machine, or this user, lacks for the cluster.

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
@@ -20,12 +21,12 @@ type resource struct {
 }
 
 func (r resource) custom() bool {
-	return r.GroupResource() != definitions && !scheme.Scheme.IsGroupRegistered(r.Group)
+	return r.GroupResource() != definitions && r.Group != "apiregistration.k8s.io" && !scheme.Scheme.IsGroupRegistered(r.Group)
 }
 
 func (c *Census) served() (served []resource, err error) {
 	lists, err := c.discovery.ServerPreferredResources()
-	if err != nil {
+	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) { // an extension server that is away must not stop all cleaning up
 		return nil, fmt.Errorf("discover resources: %w", err)
 	}
 	for _, list := range lists {
@@ -34,7 +35,7 @@ func (c *Census) served() (served []resource, err error) {
 			return nil, err
 		}
 		for _, r := range list.APIResources {
-			if slices.Contains(r.Verbs, "list") && !strings.Contains(r.Name, "/") {
+			if slices.Contains(r.Verbs, "watch") && !strings.Contains(r.Name, "/") {
 				served = append(served, resource{version.WithResource(r.Name), r.Kind, r.Namespaced})
 			}
 		}
@@ -66,6 +67,12 @@ func (c *Census) Lookup(ctx context.Context, namespace string, ref metav1.OwnerR
 		return Item{}, false, err
 	}
 	return NewItem(r.GroupVersionResource, obj), obj.UID == ref.UID, nil
+}
+
+// ResourceOf returns where objects of a kind are stored.
+func (c *Census) ResourceOf(apiVersion, kind string) (schema.GroupVersionResource, error) {
+	r, err := c.resourceFor(schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind())
+	return r.GroupVersionResource, err
 }
 
 // resourceFor remembers its answers, so that it still knows a kind whose

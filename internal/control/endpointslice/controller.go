@@ -1,4 +1,5 @@
-// Package endpointslice lists the pods behind each Service in EndpointSlices.
+// Package endpointslice lists the pods behind each Service in EndpointSlices,
+// and translates between those and the older Endpoints.
 //
 // An endpoint stays in the slice that it is in, so one pod's change rewrites
 // one slice. New slices are stored before old ones shrink or go, so a reader
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	discoverylisters "k8s.io/client-go/listers/discovery/v1"
 
 	"cluster.local/proa/internal/control/loop"
 )
@@ -29,18 +31,14 @@ func New(shared informers.SharedInformerFactory) loop.Controller {
 		Watches: []loop.Watch{
 			loop.On(core.Services().Informer(), loop.Self[*corev1.Service]),
 			loop.On(core.Pods().Informer(), func(pod *corev1.Pod) []loop.Key { return selecting(services, pod) }),
-			loop.On(slices.Informer(), func(slice *discoveryv1.EndpointSlice) []loop.Key {
-				return []loop.Key{{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}}
-			}),
+			loop.On(slices.Informer(), serviceOf(manager)),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
 			service, err := services.Services(pass.Key.Namespace).Get(pass.Key.Name)
 			if err != nil || service.DeletionTimestamp != nil {
 				return nil, nil // garbage collection takes its slices
 			}
-			have, err := sliceLister.EndpointSlices(service.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{
-				discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager,
-			}))
+			have, err := slicesOf(sliceLister, pass.Key, manager)
 			if err != nil {
 				return nil, err
 			}
@@ -48,6 +46,22 @@ func New(shared informers.SharedInformerFactory) loop.Controller {
 			return plan(service, selected, have), err
 		},
 	}
+}
+
+// serviceOf returns the key function for the slices of one manager.
+func serviceOf(manager string) func(*discoveryv1.EndpointSlice) []loop.Key {
+	return func(slice *discoveryv1.EndpointSlice) []loop.Key {
+		if slice.Labels[discoveryv1.LabelManagedBy] != manager {
+			return nil
+		}
+		return []loop.Key{{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}}
+	}
+}
+
+func slicesOf(lister discoverylisters.EndpointSliceLister, service loop.Key, manager string) ([]*discoveryv1.EndpointSlice, error) {
+	return lister.EndpointSlices(service.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{
+		discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager,
+	}))
 }
 
 func selectsPods(service *corev1.Service) bool {

@@ -104,8 +104,13 @@ func (g *group) fill(slice *discoveryv1.EndpointSlice) {
 func label(slice *discoveryv1.EndpointSlice, service *corev1.Service) {
 	slice.Namespace, slice.GenerateName = service.Namespace, service.Name+"-"
 	slice.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(service, corev1.SchemeGroupVersion.WithKind("Service"))}
-	slice.Labels = labels.Merge(service.Labels, labels.Set{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager})
+	slice.Labels = labelsOf(service, labels.Set{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager})
+}
+
+func labelsOf(service *corev1.Service, more labels.Set) labels.Set {
+	all := labels.Merge(service.Labels, more)
 	if service.Spec.ClusterIP == corev1.ClusterIPNone {
-		slice.Labels[corev1.IsHeadlessService] = ""
+		all[corev1.IsHeadlessService] = ""
 	}
+	return all
 }

@@ -64,6 +64,7 @@ type Agent struct {
 	client   kubernetes.Interface
 	runtime  Runtime
 	pods     cache.SharedIndexInformer
+	nodes    corelisters.NodeLister
 	services corelisters.ServiceLister
 	loaded   cache.DoneChecker // the Services
 	log      *slog.Logger
@@ -86,7 +87,7 @@ func New(cfg Config, client kubernetes.Interface, shared informers.SharedInforme
 	core := shared.Core().V1()
 	return &Agent{
 		cfg: cfg, client: client, runtime: runtime, log: log,
-		pods: core.Pods().Informer(), services: core.Services().Lister(), loaded: core.Services().Informer().HasSyncedChecker(),
+		nodes: core.Nodes().Lister(), pods: core.Pods().Informer(), services: core.Services().Lister(), loaded: core.Services().Informer().HasSyncedChecker(),
 		ready: make(chan struct{}), workers: map[types.UID]*worker{}, exited: make(chan struct{}),
 	}
 }

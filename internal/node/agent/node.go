@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,8 @@ import (
 	"k8s.io/client-go/util/retry"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/podstate"
 )
 
 const (
@@ -129,6 +132,22 @@ func (a *Agent) keepRegistered(ctx context.Context, want *corev1.Node) error {
 		case <-ctx.Done():
 			return nil
 		}
+		a.correctStatus(ctx, want)
+	}
+}
+
+// correctStatus speaks up if the node has been given up for lost, or has been
+// given a resource that is not yet allocatable.
+func (a *Agent) correctStatus(ctx context.Context, want *corev1.Node) {
+	node, err := a.nodes.Get(want.Name)
+	if err != nil || podstate.NodeReady(node) && equality.Semantic.DeepEqual(node.Status.Capacity, node.Status.Allocatable) {
+		return
+	}
+	if !podstate.NodeReady(node) {
+		want.Status.Conditions[0].LastTransitionTime = metav1.Now()
+	}
+	if _, err := a.register(ctx, want); err != nil && ctx.Err() == nil {
+		a.log.Warn("node status not stored", "error", err)
 	}
 }
 
@@ -142,7 +161,13 @@ func (a *Agent) register(ctx context.Context, want *corev1.Node) (node *corev1.N
 		if node, err = nodes.Get(ctx, want.Name, metav1.GetOptions{}); err != nil {
 			return err
 		}
-		node.Labels, node.Status = labels.Merge(node.Labels, want.Labels), want.Status
+		status := want.Status.DeepCopy()
+		for name, amount := range node.Status.Capacity {
+			if strings.Contains(string(name), "/") { // an extended resource, which someone else advertises
+				status.Capacity[name], status.Allocatable[name] = amount, amount
+			}
+		}
+		node.Labels, node.Status = labels.Merge(node.Labels, want.Labels), *status
 		node, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		return err
 	})

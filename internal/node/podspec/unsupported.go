@@ -57,7 +57,7 @@ func survey(template *corev1.PodTemplateSpec) (f findings) {
 	f.refuse("hostUsers: false", !ptr.Deref(spec.HostUsers, true))
 	f.refuse("runtimeClassName", ptr.Deref(spec.RuntimeClassName, "") != "")
 	f.refuse("os.name: windows", spec.OS != nil && spec.OS.Name != corev1.Linux)
-	f.ignore("resources (of the whole pod)", spec.Resources != nil)
+	f.ignore("resources.limits (of the whole pod)", spec.Resources != nil && len(spec.Resources.Limits) > 0)
 	f.ignore("schedulingGroup", spec.SchedulingGroup != nil)
 	f.ignore("evictionResponders", len(spec.EvictionResponders) > 0)
 	for key, profile := range template.Annotations {
@@ -106,7 +106,7 @@ func (f *findings) container(c *corev1.Container, hostNetwork bool) {
 	f.ignore("restartPolicyRules", len(c.RestartPolicyRules) > 0)
 	f.ignore("lifecycle.stopSignal", c.Lifecycle != nil && c.Lifecycle.StopSignal != nil)
 	for name := range c.Resources.Limits {
-		f.ignore("resources.limits."+string(name), name != corev1.ResourceCPU && name != corev1.ResourceMemory)
+		f.ignore("resources.limits."+string(name), name != corev1.ResourceCPU && name != corev1.ResourceMemory && !strings.Contains(string(name), "/"))
 	}
 	if security := c.SecurityContext; security != nil {
 		f.profiles(security.AppArmorProfile, security.SeccompProfile, security.SELinuxOptions)

@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/census"
-	"cluster.local/proa/internal/control/endpointslice"
 	"cluster.local/proa/internal/control/garbage"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/namespace"
@@ -26,26 +25,22 @@ func (w *wiring) wireControllers() error {
 	shared, log := w.api.Informers(), w.logFor("control")
 	identity := w.api.ClientConfig(controllerUser)
 	client, clientErr := loop.NewClient(identity)
+	reader, readerErr := kubernetes.NewForConfig(w.api.ClientConfig("system:kube-scheduler"))
 	schedulerClient, schedulerClientErr := loop.NewClient(w.api.ClientConfig("system:kube-scheduler"))
-	placement, placementErr := scheduler.New(shared)
+	placement, placementErr := scheduler.New(shared, reader)
 	objects, censusErr := census.New(census.Config{Client: identity, Used: w.api.UsedResources, Shared: w.sharedInformers()}, log)
-	if err := errors.Join(clientErr, schedulerClientErr, placementErr, censusErr); err != nil {
+	if err := errors.Join(clientErr, readerErr, schedulerClientErr, placementErr, censusErr); err != nil {
 		return err
 	}
 
-	for _, c := range []loop.Controller{endpointslice.New(shared), serviceaccount.New(shared, w.ca.CertPEM())} {
-		w.add(c.Name, loop.New(c, client, log).Run)
-	}
+	w.add("service accounts", loop.New(serviceaccount.New(shared, w.ca.CertPEM()), client, log).Run)
 	w.add("scheduler", loop.New(placement, schedulerClient, log).Run)
 	w.add("garbage collector", garbage.New(objects, client, log).Run)
 	w.add("namespace controller", namespace.New(shared, objects, client, log).Run)
 	w.add("census", objects.Run)
 	w.add("controller events", client.Run)
 	w.add("scheduler events", schedulerClient.Run)
-	if err := w.wireAdmissionSupport(client, objects); err != nil {
-		return err
-	}
-	return w.wireWorkloads(client)
+	return errors.Join(w.wireAdmissionSupport(client, objects), w.wireHousekeeping(client, objects), w.wireWorkloads(client))
 }
 
 // sharedInformers are those that some part of a server runs in any case.

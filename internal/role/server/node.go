@@ -11,10 +11,12 @@ import (
 	"cluster.local/proa/internal/mesh/enroll"
 	"cluster.local/proa/internal/network/dns"
 	"cluster.local/proa/internal/network/podnet"
+	"cluster.local/proa/internal/network/policy"
 	"cluster.local/proa/internal/network/relay"
 	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/node/agent"
 	"cluster.local/proa/internal/node/image"
+	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/node/runtime"
 	"cluster.local/proa/internal/node/streams"
 	"cluster.local/proa/internal/pki"
@@ -38,6 +40,7 @@ func (w *wiring) wireNode() error {
 		StateDir: dataDir + "/runtime", RunDir: runDir, LogDir: logDir, CgroupName: w.Cgroup, Images: images, Network: network,
 	}, w.logFor("runtime"))
 	w.add("runtime", containers.Run)
+	w.metrics = metrics.Handler(w.NodeName, containers, w.api.Informers())
 
 	user := "system:node:" + w.NodeName
 	client, err := kubernetes.NewForConfig(w.api.ClientConfig(user, "system:nodes"))
@@ -90,11 +93,13 @@ func (w *wiring) wireNetwork() (runtime.Network, error) {
 	}
 	services := service.New(service.Config{ServiceCIDR: w.ServiceCIDR, NodeIP: w.NodeIP}, shared, w.logFor("service"))
 	names := dns.New(dns.Config{Address: w.dnsAddress(), Domain: domain, ResolvConf: w.ResolvConf}, shared, w.logFor("dns"))
+	policies := policy.New(links, w.dnsAddress(), shared, w.logFor("policy"))
 	w.add("mesh", mesh.Run)
 	w.add("services", services.Run)
 	w.add("dns", names.Run)
-	w.ready = append(w.ready, services.Ready(), names.Ready())
-	return podNetwork{links, mesh}, nil
+	w.add("network policy", policies.Run)
+	w.ready = append(w.ready, services.Ready(), names.Ready(), policies.Ready())
+	return podNetwork{links, policies, mesh}, nil
 }
 
 // dnsAddress is the tenth of the Service range, as in other clusters.
@@ -106,15 +111,19 @@ func (w *wiring) dnsAddress() netip.Addr {
 	return address
 }
 
-// podNetwork chains the mesh after the pod network, as CNI would. The runtime
-// starts no container before Attach returns, so none runs uncaptured.
+// podNetwork chains policy and the mesh after the pod network, as CNI would. The
+// runtime starts no container before Attach returns, so none runs unguarded.
 type podNetwork struct {
-	links *podnet.Network
-	mesh  *enroll.Node
+	links    *podnet.Network
+	policies *policy.Enforcer
+	mesh     *enroll.Node
 }
 
 func (n podNetwork) Attach(ctx context.Context, pod runtime.Attachment) (netip.Addr, error) {
 	address, err := n.links.Attach(ctx, podnet.Pod(pod))
+	if err == nil {
+		err = n.policies.Sync()
+	}
 	if err != nil {
 		return address, err
 	}

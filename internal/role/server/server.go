@@ -9,18 +9,20 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 )
 
@@ -42,6 +44,7 @@ type Config struct {
 	PodCIDR, ServiceCIDR netip.Prefix
 	Cgroup               string // holds the node's pods
 	ResolvConf           string // names the upstream DNS servers
+	SimulatedNodes       int    // how many to keep beside the real one
 	// Relay is the socket of a local cluster's relay, and empty on a real machine.
 	Relay string
 }
@@ -52,6 +55,9 @@ type wiring struct {
 	ca  *pki.Authority
 	api *api.Server
 	log *slog.Logger
+
+	metrics http.Handler  // the node's
+	wired   chan struct{} // closed once all parts exist
 
 	parts []part
 	ready []<-chan struct{}
@@ -77,7 +83,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 		return err
 	}
 	defer lock.Close()
-	w := &wiring{Config: cfg, log: log}
+	w := &wiring{Config: cfg, log: log, wired: make(chan struct{})}
 	if err := w.wireAPI(); err != nil {
 		return err
 	}
@@ -90,6 +96,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 				return err
 			}
 		}
+		close(w.wired)
 		w.api.Informers().Start(running.Done())
 		for _, p := range w.parts {
 			g.Go(func() error {
@@ -113,7 +120,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 
 // begin makes this process the one server of a run directory.
 func begin(runDir string, log *slog.Logger) (lock *os.File, err error) {
-	klog.SetSlogLogger(log.With("component", "kubernetes")) // the one global that upstream's libraries force on us
+	klog.SetSlogLogger(api.Quiet(log.With("component", "kubernetes"))) // the one global that upstream's libraries force on us
 	return daemon.Claim(runDir, "server")
 }
 
@@ -127,21 +134,33 @@ func (w *wiring) wireAPI() error {
 		return err
 	}
 	cfg.Warn = warnings
+	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if allClosed(r.Context(), w.wired) {
+			w.metrics.ServeHTTP(rw, r)
+		}
+	})}}
 	w.ca, w.api = cfg.CA, api.New(cfg, w.logFor("api"))
 	return nil
 }
 
 // awaitDefaultAccount holds readiness back until a pod can be created.
 func (w *wiring) awaitDefaultAccount() error {
-	seen, markSeen := context.WithCancel(context.Background())
-	w.ready = append(w.ready, seen.Done())
-	_, err := w.api.Informers().Core().V1().ServiceAccounts().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(obj any) {
-			if account := obj.(*corev1.ServiceAccount); account.Namespace == metav1.NamespaceDefault && account.Name == "default" {
-				markSeen()
-			}
-		},
+	return w.await(w.api.Informers().Core().V1().ServiceAccounts().Informer(), 1, func(account loop.Object) bool {
+		return account.GetNamespace() == metav1.NamespaceDefault && account.GetName() == "default"
 	})
+}
+
+// await holds readiness back until an informer has shown n objects that match.
+func (w *wiring) await(informer cache.SharedIndexInformer, n int, matches func(loop.Object) bool) error {
+	seen := make(chan struct{})
+	w.ready = append(w.ready, seen)
+	_, err := informer.AddEventHandler(loop.Handler(func(before, after loop.Object) {
+		if before == nil && matches(after) {
+			if n--; n == 0 {
+				close(seen)
+			}
+		}
+	}))
 	return err
 }
 

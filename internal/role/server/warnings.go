@@ -48,12 +48,10 @@ func warnings(obj runtime.Object) []string {
 		return []string{unboundClaims}
 	case *corev1.Service:
 		return service.Warnings(obj)
-	case *corev1.Node:
-		return scheduler.NodeWarnings(obj)
 	case *unstructured.Unstructured:
 		return meshkinds.Warnings(obj)
 	}
-	return nil
+	return inertKindWarnings(obj)
 }
 
 func jobWarnings(spec *batchv1.JobSpec) []string {
