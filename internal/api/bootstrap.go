@@ -152,6 +152,7 @@ func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: &port}},
 	}
 	return []store.Seed{
+		registry.Seed(kinds.ClusterServiceCIDR(s.config.ServiceCIDR)),
 		refreshed(registry, service, func(stored *corev1.Service) { stored.Spec.Ports = service.Spec.Ports }),
 		refreshed(registry, endpoints, func(stored *corev1.Endpoints) { stored.Subsets = endpoints.Subsets }),
 		refreshed(registry, slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports }),

@@ -98,12 +98,13 @@ func validateDaemonSet(f check.Field, d *appsv1.DaemonSet) {
 	}
 }
 
-// validateDaemonSelector differs from other workloads' in blaming a missing
-// selector on the labels alone.
+// validateDaemonSelector blames fewer fields than other workloads do, as Kubernetes does.
 func validateDaemonSelector(spec check.Field, selector *metav1.LabelSelector, labels map[string]string) {
-	if selector == nil {
+	spec.At("selector").Selector(selector)
+	if selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		spec.At("selector").Invalid(selector, "empty selector is invalid for a workload")
+	}
+	if misses(selector, labels) {
 		spec.At("template", "metadata", "labels").Invalid(labels, selectorMismatch)
-	} else {
-		validateSelector(spec, selector, labels)
 	}
 }

@@ -48,6 +48,9 @@ func validateEndpointSlice(f check.Field, s *discoveryv1.EndpointSlice) {
 		if endpoint.NodeName != nil {
 			at.At("nodeName").Is(*endpoint.NodeName, check.DNSSubdomain)
 		}
+		if endpoint.Hints != nil {
+			validateHints(at.At("hints"), endpoint.Hints)
+		}
 		if endpoint.Hostname != nil {
 			at.At("hostname").Is(*endpoint.Hostname, check.DNSLabel)
 		}
@@ -63,6 +66,18 @@ func validateEndpointSlice(f check.Field, s *discoveryv1.EndpointSlice) {
 		if port.AppProtocol != nil {
 			at.At("appProtocol").Is(*port.AppProtocol, check.QualifiedName)
 		}
+	}
+}
+
+func validateHints(f check.Field, hints *discoveryv1.EndpointHints) {
+	zones, nodes := check.Seen[string]{}, check.Seen[string]{}
+	for at, zone := range check.AtMost(f.At("forZones"), hints.ForZones, 8) {
+		at.At("name").Is(zone.Name, check.LabelValue)
+		zones.Once(at.At("name"), zone.Name)
+	}
+	for at, node := range check.AtMost(f.At("forNodes"), hints.ForNodes, 8) {
+		at.At("name").Is(node.Name, check.DNSSubdomain)
+		nodes.Once(at.At("name"), node.Name)
 	}
 }
 

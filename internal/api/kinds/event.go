@@ -15,7 +15,7 @@ import (
 func events() row {
 	return kind[*corev1.Event]{
 		Plural: "events", Short: []string{"ev"}, Name: pathSegment, CreateOnUpdate: true, TTL: time.Hour,
-		Validate: validateEvent,
+		Validate: validateEvent("reportingComponent"),
 		Fields:   eventFields,
 		Columns: []column[*corev1.Event]{
 			text("Last Seen", func(e *corev1.Event) string { return age(lastSeen(e)) }),
@@ -36,14 +36,17 @@ func events() row {
 	}
 }
 
-func validateEvent(f check.Field, e *corev1.Event) {
-	// Events about cluster-scoped objects live in the default namespace.
-	about := cmp.Or(e.InvolvedObject.Namespace, metav1.NamespaceDefault)
-	if e.EventTime.IsZero() && about != e.Namespace {
-		f.At("involvedObject", "namespace").Invalid(e.InvolvedObject.Namespace, "does not match event.namespace")
-	}
-	if !e.EventTime.IsZero() {
-		f.At("reportingComponent").Must(e.ReportingController, check.QualifiedName)
+// validateEvent takes the name that the reporting controller has in a version.
+func validateEvent(reporter string) func(check.Field, *corev1.Event) {
+	return func(f check.Field, e *corev1.Event) {
+		if e.EventTime.IsZero() {
+			// Events about cluster-scoped objects live in the default namespace.
+			if cmp.Or(e.InvolvedObject.Namespace, metav1.NamespaceDefault) != e.Namespace {
+				f.At("involvedObject", "namespace").Invalid(e.InvolvedObject.Namespace, "does not match event.namespace")
+			}
+			return
+		}
+		f.At(reporter).Must(e.ReportingController, check.QualifiedName)
 		f.At("message").MaxLength(e.Message, 1024)
 		for name, word := range map[string]string{"reportingInstance": e.ReportingInstance, "action": e.Action, "reason": e.Reason} {
 			f.At(name).Present(word)

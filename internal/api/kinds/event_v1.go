@@ -32,7 +32,8 @@ func eventsV1() row {
 		},
 		Fields: selectable,
 		Adjust: func(k *kind[*corev1.Event]) {
-			k.Name, k.ValidateCreate, k.ValidateUpdate = nil, validateNewEvent, validateEventUpdate
+			k.Name, k.Validate = nil, validateEvent("reportingController")
+			k.ValidateCreate, k.ValidateUpdate = validateNewEvent, validateEventUpdate
 		},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -41,6 +42,17 @@ func ipAddresses() row {
 			parent := a.Spec.ParentRef
 			return path.Join(strings.ToLower(schema.GroupResource{Group: parent.Group, Resource: parent.Resource}.String()), parent.Namespace, parent.Name)
 		})},
+	}
+}
+
+// ClusterServiceCIDR returns the object that tells clients the range of cluster IPs.
+func ClusterServiceCIDR(cidr netip.Prefix) *networkingv1.ServiceCIDR {
+	return &networkingv1.ServiceCIDR{
+		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"},
+		Spec:       networkingv1.ServiceCIDRSpec{CIDRs: []string{cidr.Masked().String()}},
+		Status: networkingv1.ServiceCIDRStatus{Conditions: []metav1.Condition{{
+			Type: networkingv1.ServiceCIDRConditionReady, Status: metav1.ConditionTrue, Reason: "InUse", LastTransitionTime: metav1.Now(),
+		}}},
 	}
 }
 

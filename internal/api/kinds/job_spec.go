@@ -48,15 +48,17 @@ func validateJobSpec(f check.Field, spec *batchv1.JobSpec) {
 		f.Add(validation.IsDomainPrefixedPath(f.At("managedBy").Path(), *spec.ManagedBy)...)
 		f.At("managedBy").MaxLength(*spec.ManagedBy, 63)
 	}
-	check.NilOrOneOf(f.At("completionMode"), spec.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
+	mode := ptr.Deref(spec.CompletionMode, batchv1.NonIndexedCompletion)
+	check.OneOf(f.At("completionMode"), mode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
 	if spec.MaxFailedIndexes != nil && spec.BackoffLimitPerIndex == nil {
 		f.At("backoffLimitPerIndex").Required("when maxFailedIndexes is specified")
 	}
-	if isIndexed(spec) {
+	if plain := mode == batchv1.NonIndexedCompletion; isIndexed(spec) {
 		validateIndexedJob(f, spec)
 	} else {
 		f.Forbid("requires indexed completion mode", map[string]bool{
-			"backoffLimitPerIndex": spec.BackoffLimitPerIndex != nil, "maxFailedIndexes": spec.MaxFailedIndexes != nil, "successPolicy": spec.SuccessPolicy != nil,
+			"backoffLimitPerIndex": plain && spec.BackoffLimitPerIndex != nil, "maxFailedIndexes": plain && spec.MaxFailedIndexes != nil,
+			"successPolicy": spec.SuccessPolicy != nil,
 		})
 	}
 

@@ -34,7 +34,7 @@ func parse[T object](t *testing.T, r row, text string) T {
 }
 
 // A verdict is the fields that are blamed for creating an object, or for
-// updating it from an old one.
+// updating it from an old one: through its subresource, if the text has a status.
 type verdict struct{ old, text, blamed string }
 
 func judge[T object](t *testing.T, r row, verdicts ...verdict) {
@@ -44,6 +44,8 @@ func judge[T object](t *testing.T, r row, verdicts ...verdict) {
 		var errs field.ErrorList
 		if obj := parse[T](t, r, v.text); v.old == "" {
 			errs = rules.Validate(t.Context(), obj)
+		} else if strings.Contains(v.text, "status:") {
+			errs = statusStrategy[T]{rules}.ValidateUpdate(t.Context(), obj, parse[T](t, r, v.old))
 		} else {
 			errs = rules.ValidateUpdate(t.Context(), obj, parse[T](t, r, v.old))
 		}

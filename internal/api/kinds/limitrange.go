@@ -1,11 +1,13 @@
 package kinds
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
@@ -19,6 +21,7 @@ func limitRanges() row {
 				defaultLimit(&l.Spec.Limits[i])
 			}
 		},
+		OnCreate: func(l *corev1.LimitRange) { l.Name = cmp.Or(l.Name, string(uuid.NewUUID())) },
 		Validate: func(f check.Field, l *corev1.LimitRange) {
 			types := check.Seen[corev1.LimitType]{}
 			for at, item := range check.Each(f.At("spec", "limits"), l.Spec.Limits) {

@@ -121,7 +121,7 @@ func validateDeviceClaim(f check.Field, c *resourcev1.DeviceClaim) {
 	names := check.Seen[string]{}
 	for at, request := range check.AtMost(f.At("requests"), c.Requests, resourcev1.DeviceRequestsMaxSize) {
 		at.At("name").Must(request.Name, check.DNSLabel)
-		names.Once(at, request.Name)
+		names.Once(at.At("name"), request.Name)
 		if (request.Exactly == nil) == (len(request.FirstAvailable) == 0) {
 			at.Invalid(request.Name, "exactly one of `exactly` or `firstAvailable` is required")
 		} else if q := request.Exactly; q != nil {
@@ -129,9 +129,10 @@ func validateDeviceClaim(f check.Field, c *resourcev1.DeviceClaim) {
 				DeviceClassName: q.DeviceClassName, Selectors: q.Selectors, AllocationMode: q.AllocationMode, Count: q.Count, Tolerations: q.Tolerations, Capacity: q.Capacity,
 			})
 		}
+		subnames := check.Seen[string]{}
 		for at, sub := range check.AtMost(at.At("firstAvailable"), request.FirstAvailable, resourcev1.FirstAvailableDeviceRequestMaxSize) {
 			at.At("name").Must(sub.Name, check.DNSLabel)
-			names.Once(at, request.Name+"/"+sub.Name)
+			subnames.Once(at.At("name"), sub.Name)
 			validateDeviceRequest(at, sub)
 		}
 	}

@@ -156,9 +156,7 @@ func validateServiceAddresses(f check.Field, spec *corev1.ServiceSpec) {
 	}
 	check.NilOrOneOf(f.At("ipFamilyPolicy"), spec.IPFamilyPolicy,
 		corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
-	for i, family := range spec.IPFamilies {
-		check.OneOf(f.At("ipFamilies").Index(i), family, corev1.IPv4Protocol, corev1.IPv6Protocol)
-	}
+	check.SetOf(f.At("ipFamilies"), spec.IPFamilies, corev1.IPv4Protocol, corev1.IPv6Protocol)
 }
 
 // validateRoutable refuses addresses that would lead traffic into a node itself.

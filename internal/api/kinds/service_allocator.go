@@ -121,7 +121,8 @@ func (a *allocation) family(f check.Field, spec *corev1.ServiceSpec) {
 			spec.IPFamilies = append(spec.IPFamilies, other)
 		}
 	}
-	if unconstrained {
+	before := f.Count()
+	if check.SetOf(f.At("ipFamilies"), spec.IPFamilies, own, other); unconstrained || f.Count() > before {
 		return
 	}
 	if *spec.IPFamilyPolicy == corev1.IPFamilyPolicyRequireDualStack {

@@ -3,7 +3,6 @@ package kinds
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -51,8 +50,8 @@ func volumeAttributesClasses() row {
 		Validate: func(f check.Field, c *class) {
 			f.At("driverName").Must(strings.ToLower(c.DriverName), check.QualifiedName)
 			validateParameters(f.At("parameters"), c.Parameters)
-			if len(c.Parameters) == 0 || slices.Contains(slices.Collect(maps.Values(c.Parameters)), "") {
-				f.At("parameters").Required("must have at least one parameter, and a value for each")
+			if len(c.Parameters) == 0 {
+				f.At("parameters").Required("must have at least one parameter")
 			}
 		},
 		ValidateUpdate: func(f check.Field, c, old *class) {
@@ -73,6 +72,7 @@ func validateStorageClass(f check.Field, c *storagev1.StorageClass) {
 	terms := check.Seen[string]{}
 	for at, term := range check.Each(f.At("allowedTopologies"), c.AllowedTopologies) {
 		at, keys, meaning := at.At("matchLabelExpressions"), check.Seen[string]{}, map[string][]string{}
+		check.NotEmpty(at, term.MatchLabelExpressions)
 		for at, r := range check.Each(at, term.MatchLabelExpressions) {
 			at.At("key").Is(r.Key, check.QualifiedName)
 			keys.Once(at.At("key"), r.Key)

@@ -12,7 +12,7 @@ import (
 
 // validateOS refuses the settings that the pod's operating system lacks.
 func validateOS(f check.Field, spec *corev1.PodSpec) {
-	if spec.OS == nil || !check.OneOf(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows) {
+	if spec.OS == nil || !f.At("os", "name").Present(string(spec.OS.Name)) || !check.OneOf(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows) {
 		return
 	}
 	reason, linux := "cannot be set for a "+string(spec.OS.Name)+" pod", spec.OS.Name == corev1.Linux

@@ -42,7 +42,7 @@ func TestValidationBlamesTheRightFields(t *testing.T) {
 		{volume + app("volumeMounts: [{name: v, mountPath: /v, subPath: a/../../b}]"), "containers[0].volumeMounts.subPath"},
 		{volume + app("volumeMounts: [{name: v, mountPath: /v, subPathExpr: /etc}]"), "containers[0].volumeMounts.subPathExpr"},
 		{volume + app("volumeMounts: [{name: v, mountPath: /v, mountPropagation: Bidirectional}]"), "containers[0].volumeMounts.mountPropagation"},
-		{volume + app("volumeDevices: [{name: v, devicePath: /d}, {name: v, devicePath: /d}]"), "containers[0].volumeDevices[1].devicePath containers[0].volumeDevices[1].name"},
+		{"volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], " + app("volumeDevices: [{name: v, devicePath: /d}, {name: v, devicePath: /d}]"), "containers[0].volumeDevices[1].devicePath containers[0].volumeDevices[1].name"},
 		{app("") + "volumes: [{name: ../v}]", "volumes[0].name"},
 		{app("") + "volumes: [{name: v, emptyDir: {}, hostPath: {path: /}}]", "volumes[0].emptyDir"},
 		{app("") + "volumes: [{name: v, configMap: {name: c, items: [{key: k, path: ..data}]}}]", "volumes[0].configMap.items[0].path"},

@@ -61,14 +61,17 @@ func ValidateToleration(f check.Field, t corev1.Toleration) {
 }
 
 func validateSpread(f check.Field, constraints []corev1.TopologySpreadConstraint) {
-	pairs := check.Seen[string]{}
 	for i, c := range constraints {
 		at := f.Index(i)
 		check.AtLeast(at.At("maxSkew"), &c.MaxSkew, 1)
 		check.AtLeast(at.At("minDomains"), c.MinDomains, 1)
 		at.At("topologyKey").Present(c.TopologyKey)
 		check.OneOf(at.At("whenUnsatisfiable"), c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
-		pairs.Once(at.At("{topologyKey, whenUnsatisfiable}"), "{"+c.TopologyKey+", "+string(c.WhenUnsatisfiable)+"}")
+		if slices.ContainsFunc(constraints[i+1:], func(later corev1.TopologySpreadConstraint) bool {
+			return later.TopologyKey == c.TopologyKey && later.WhenUnsatisfiable == c.WhenUnsatisfiable
+		}) {
+			at.At("{topologyKey, whenUnsatisfiable}").Invalid("{"+c.TopologyKey+", "+string(c.WhenUnsatisfiable)+"}", "is repeated by a later constraint")
+		}
 		if c.MinDomains != nil && c.WhenUnsatisfiable != corev1.DoNotSchedule {
 			at.At("minDomains").Invalid(*c.MinDomains, "can only use minDomains if whenUnsatisfiable=DoNotSchedule")
 		}

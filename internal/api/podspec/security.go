@@ -104,10 +104,7 @@ func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *c
 }
 
 func validateProfile(f check.Field, profileType string, file *string) {
-	check.OneOf(f.At("type"), profileType, "Localhost", "RuntimeDefault", "Unconfined")
-	if local := profileType == "Localhost"; local && file == nil {
-		f.At("localhostProfile").Required("must be set when the type is Localhost")
-	} else if !local && file != nil {
-		f.At("localhostProfile").Invalid(*file, "can only be set when the type is Localhost")
+	if check.OneOf(f.At("type"), profileType, "Localhost", "RuntimeDefault", "Unconfined") {
+		f.At("localhostProfile").SetIf(file != nil, profileType == "Localhost", "the type is Localhost")
 	}
 }

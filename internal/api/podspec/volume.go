@@ -20,6 +20,9 @@ func validateVolumes(f check.Field, volumes []corev1.Volume) volumeSet {
 		validateFileVolume(at, &volume.VolumeSource)
 		validateInlineVolume(at, &volume.VolumeSource)
 		validateStorage(at, &volume.VolumeSource)
+		if s := volume.ISCSI; s != nil && s.InitiatorName != nil {
+			at.At("name").MaxLength(volume.Name+":"+s.TargetPortal, 64) // the name of its interface
+		}
 		if f.Count() == before {
 			usable[volume.Name] = &volume.VolumeSource
 		}
