@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/api/podspec"
 )
 
 func cronJobs() row {
@@ -21,6 +22,9 @@ func cronJobs() row {
 		Validate:   validateCronJob,
 		// Its Jobs' names are 11 longer, and must fit in a label.
 		ValidateCreate: func(f check.Field, c *batchv1.CronJob) { f.At("metadata", "name").MaxLength(c.Name, 52) },
+		Warn: func(c *batchv1.CronJob) []string {
+			return podspec.Warnings("spec.jobTemplate.spec.template.spec", &c.Spec.JobTemplate.Spec.Template.Spec)
+		},
 		Columns: workloadColumns(func(c *batchv1.CronJob) workload { return jobWorkload(&c.Spec.JobTemplate.Spec) },
 			text("Schedule", func(c *batchv1.CronJob) string { return c.Spec.Schedule }),
 			text("Timezone", func(c *batchv1.CronJob) string { return orNone(ptr.Deref(c.Spec.TimeZone, "")) }),

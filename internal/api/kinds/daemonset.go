@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/api/podspec"
 )
 
 func daemonSets() row {
@@ -32,6 +33,9 @@ func daemonSets() row {
 				"numberReady": s.NumberReady, "numberAvailable": s.NumberAvailable, "numberUnavailable": s.NumberUnavailable,
 			})
 			validateCollisions(f.At("status"), s.CollisionCount, old.Status.CollisionCount)
+		},
+		Warn: func(d *appsv1.DaemonSet) []string {
+			return podspec.Warnings("spec.template.spec", &d.Spec.Template.Spec)
 		},
 		Columns: workloadColumns(daemonWorkload,
 			number("Desired", func(d *appsv1.DaemonSet) int32 { return d.Status.DesiredNumberScheduled }),

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/api/podspec"
 )
 
 func deployments() row {
@@ -26,6 +27,9 @@ func deployments() row {
 			validateCounts(f.At("status"), s.Replicas, map[string]int32{
 				"updatedReplicas": s.UpdatedReplicas, "readyReplicas": s.ReadyReplicas, "availableReplicas": s.AvailableReplicas,
 			})
+		},
+		Warn: func(d *appsv1.Deployment) []string {
+			return podspec.Warnings("spec.template.spec", &d.Spec.Template.Spec)
 		},
 		Columns: workloadColumns(deploymentWorkload,
 			text("Ready", func(d *appsv1.Deployment) string {

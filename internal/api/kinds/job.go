@@ -33,6 +33,7 @@ func jobs() row {
 		Fields: func(j *batchv1.Job) fields.Set {
 			return fields.Set{"status.successful": strconv.Itoa(int(j.Status.Succeeded))}
 		},
+		Warn: func(j *batchv1.Job) []string { return podspec.Warnings("spec.template.spec", &j.Spec.Template.Spec) },
 		Columns: workloadColumns(func(j *batchv1.Job) workload { return jobWorkload(&j.Spec) },
 			text("Status", jobState), text("Completions", jobCompletions), text("Duration", jobDuration)),
 	}

@@ -110,7 +110,7 @@ type kind[T object] struct {
 	ValidateCreate                 func(check.Field, T)
 	ValidateUpdate, ValidateStatus func(f check.Field, obj, old T)
 
-	// Warn names what the object sets and the API does not act on.
+	// Warn names likely mistakes, and what the object sets that the API does not act on.
 	Warn func(T) []string
 
 	// Fields are what can be selected on, beside name and namespace.

@@ -25,6 +25,7 @@ func pods() row {
 		ValidateCreate: validateNewPod,
 		ValidateUpdate: validatePodUpdate,
 		ValidateStatus: validatePodStatus,
+		Warn:           func(p *corev1.Pod) []string { return podspec.Warnings("spec", &p.Spec) },
 		Fields:         podFields,
 		Columns:        podColumns(),
 		Extend: func(r *Registry, res *resource) {

@@ -8,7 +8,9 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -173,11 +175,29 @@ func (r *Registry) decide(ctx context.Context, spec authorizationv1.SubjectAcces
 	if a := spec.ResourceAttributes; a != nil {
 		action.ResourceRequest, action.Verb, action.Namespace, action.Name = true, a.Verb, a.Namespace, a.Name
 		action.APIGroup, action.APIVersion, action.Resource, action.Subresource = a.Group, a.Version, a.Resource, a.Subresource
+		action.FieldSelectorRequirements = equalities(a.FieldSelector)
 	} else {
 		action.Verb, action.Path = spec.NonResourceAttributes.Verb, spec.NonResourceAttributes.Path
 	}
 	decision, reason, err := r.config.Authorizer.Authorize(ctx, action)
 	return authorizationv1.SubjectAccessReviewStatus{Allowed: decision == authorizer.DecisionAllow, Reason: reason}, err
+}
+
+// equalities returns the terms of a field selector on which an authorizer can
+// rely. Leaving one out only widens the request that is asked about.
+func equalities(selector *authorizationv1.FieldSelectorAttributes) (terms fields.Requirements) {
+	if selector == nil {
+		return nil
+	}
+	if parsed, err := fields.ParseSelector(selector.RawSelector); err == nil {
+		terms = parsed.Requirements()
+	}
+	for _, term := range selector.Requirements {
+		if term.Operator == metav1.FieldSelectorOpIn && len(term.Values) == 1 {
+			terms = append(terms, fields.Requirement{Field: term.Key, Operator: selection.Equals, Value: term.Values[0]})
+		}
+	}
+	return terms
 }
 
 func selfSubjectRulesReviews() row {

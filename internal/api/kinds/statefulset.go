@@ -35,6 +35,9 @@ func statefulSets() row {
 			})
 			validateCollisions(f.At("status"), s.CollisionCount, old.Status.CollisionCount)
 		},
+		Warn: func(s *appsv1.StatefulSet) []string {
+			return podspec.Warnings("spec.template.spec", &s.Spec.Template.Spec)
+		},
 		Columns: columns(slices.Insert(containerColumns(template), 0, ready)...),
 		Extend:  scalable(statefulWorkload),
 	}

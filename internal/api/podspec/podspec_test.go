@@ -120,3 +120,17 @@ func TestQOSClass(t *testing.T) {
 		}
 	}
 }
+
+func TestLikelyMistakesDrawWarnings(t *testing.T) {
+	var spec corev1.PodSpec
+	if err := yaml.UnmarshalStrict([]byte("containers: [{env: [{name: A}, {name: B}, {name: A}], resources: {limits: {cpu: 100m, memory: 100m}}}]"), &spec); err != nil {
+		t.Fatal(err)
+	}
+	want := []string{
+		`spec.containers[0].resources.limits[memory]: fractional byte value "100m" is invalid, must be an integer`,
+		`spec.containers[0].env[2]: hides previous definition of "A", which may be dropped when using apply`,
+	}
+	if got := Warnings("spec", &spec); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
