@@ -8,7 +8,7 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 GO_TEST   := go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)"'
 
-.PHONY: build demo test lint twin bench bench-scale test-programs clean
+.PHONY: build demo test lint twin clients bench bench-scale test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -27,6 +27,7 @@ test-programs: build
 lint: bin/golangci-lint
 	bin/golangci-lint run ./...
 	go vet ./...
+	cd e2e/operator && $(BIN)/golangci-lint run ./... && go vet ./...
 
 bin/golangci-lint:
 	GOBIN=$(BIN) go install $(LINT)
@@ -35,6 +36,13 @@ bin/golangci-lint:
 twin: test-programs
 	go test -c -o bin/e2e.test ./e2e
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/twin $(BIN) $(ONLY)
+
+# Stock Helm, k9s, controller-runtime and upstream's components, against proa.
+clients: PROA_TOOLS ?= $(HOME)/.cache/proa-tools
+clients: test-programs
+	go build -C e2e/operator -ldflags='-s -w' -o $(BIN)/ .
+	$(SUDO) env "PATH=$(TEST_PATH)" scripts/fetch-clients $(PROA_TOOLS)
+	$(GO_TEST) ./e2e -run 'TestClients/$(ONLY)' -clients $(PROA_TOOLS)
 
 # proa beside upstream Kubernetes, in one run. About seven minutes.
 bench: test-programs
