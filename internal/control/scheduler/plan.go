@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -20,6 +21,9 @@ import (
 const (
 	// podsPerPlan bounds how long a new, important pod waits behind a flood.
 	podsPerPlan = 500
+	// enoughHosts is how many fitting nodes are compared. In a large cluster each
+	// pod begins its search somewhere else, so that all nodes get their turn.
+	enoughHosts = 100
 	// namesPerReason bounds the message of a pod that a large cluster refuses.
 	namesPerReason = 20
 )
@@ -79,16 +83,23 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 
 // choose returns the best host, or else the names of the nodes by their reason for refusing.
 func (p planner) choose(c *candidate) (chosen *host, refused map[string][]string) {
-	fitting := make([]*host, 0, len(p.hosts))
+	if h := p.host(c.Status.NominatedNodeName); h != nil && len(c.refusals(h)) == 0 {
+		return h, nil
+	}
+	fitting, first, enough := make([]*host, 0, enoughHosts), 0, enoughHosts
+	if c.preferred != nil || len(c.company.liking) > 0 {
+		enough = len(p.hosts) // the one that it likes may be anywhere
+	} else if len(p.hosts) > enough {
+		first = int(crc32.ChecksumIEEE([]byte(c.UID)) % uint32(len(p.hosts)))
+	}
 	refused = map[string][]string{}
-	for _, h := range p.hosts {
+	for i := 0; i < len(p.hosts) && len(fitting) < enough; i++ {
+		h := p.hosts[(first+i)%len(p.hosts)]
 		reasons := c.refusals(h)
 		for _, reason := range reasons {
 			refused[reason] = append(refused[reason], h.Name)
 		}
-		if len(reasons) == 0 && h.Name == c.Status.NominatedNodeName {
-			return h, nil
-		} else if len(reasons) == 0 {
+		if len(reasons) == 0 {
 			fitting = append(fitting, h)
 		}
 	}
@@ -119,7 +130,7 @@ func (p planner) explain(refused map[string][]string) string {
 	}
 	var counts, names []string
 	for _, reason := range slices.Sorted(maps.Keys(refused)) {
-		nodes := refused[reason]
+		nodes := slices.Sorted(slices.Values(refused[reason]))
 		counts = append(counts, fmt.Sprintf("%d %s", len(nodes), reason))
 		if more := len(nodes) - namesPerReason; more > 0 {
 			nodes = append(nodes[:namesPerReason], fmt.Sprintf("%d more", more))

@@ -121,6 +121,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 // begin makes this process the one server of a run directory.
 func begin(runDir string, log *slog.Logger) (lock *os.File, err error) {
 	klog.SetSlogLogger(api.Quiet(log.With("component", "kubernetes"))) // the one global that upstream's libraries force on us
+	tuneMemory()
 	return daemon.Claim(runDir, "server")
 }
 
