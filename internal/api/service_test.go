@@ -92,3 +92,12 @@ func TestRestartKeepsObjectsClaimsAndTokens(t *testing.T) {
 		t.Errorf("discovery with the old token got %d", got)
 	}
 }
+
+func TestServiceCIDRTakesAConditionWithNoReason(t *testing.T) {
+	patch := `{"status":{"conditions":[{"type":"Ready","status":"True","reason":"","message":"ready","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`
+	dryRun := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
+	patched := must(shared.admin.NetworkingV1().ServiceCIDRs().Patch(t.Context(), "kubernetes", types.MergePatchType, []byte(patch), dryRun, "status"))(t)
+	if got := patched.Status.Conditions; len(got) != 1 || got[0].Message != "ready" {
+		t.Errorf("the conditions are %+v", got)
+	}
+}

@@ -75,7 +75,7 @@ func serviceCIDRs() row {
 				f.At("spec", "cidrs").Invalid(now, "field is immutable, but for adding the other IP family")
 			}
 		},
-		ValidateStatus: func(f check.Field, r, _ *ranges) { f.At("status", "conditions").Conditions(r.Status.Conditions) },
-		Columns:        columns(text("CIDRs", func(r *ranges) string { return strings.Join(r.Spec.CIDRs, ",") })),
+		// The status goes unchecked: the stock controller manager gives its condition no reason.
+		Columns: columns(text("CIDRs", func(r *ranges) string { return strings.Join(r.Spec.CIDRs, ",") })),
 	}
 }
