@@ -152,6 +152,12 @@ func TestComponentsHaveTheirOwnRights(t *testing.T) {
 		{"system:kube-controller-manager", "", action{Verb: "create", Resource: "pods", Subresource: "exec"}, false},
 		{"system:node:a", "system:nodes", action{Verb: "patch", Resource: "pods", Subresource: "status"}, true},
 		{"system:node:a", "system:nodes", action{Verb: "list", Resource: "secrets"}, false},
+		{"system:node:a", "system:nodes", action{Verb: "list", Resource: "pods"}, false},
+		{"system:node:a", "system:nodes", action{Verb: "list", Resource: "pods", FieldSelector: &authorizationv1.FieldSelectorAttributes{RawSelector: "spec.nodeName=a"}}, true},
+		{"system:node:a", "", action{Verb: "get", Resource: "nodes", Name: "a"}, false},
+		{"system:kube-proxy", "", action{Verb: "watch", Group: "discovery.k8s.io", Resource: "endpointslices"}, true},
+		{"system:serviceaccount:kube-system:job-controller", "", action{Verb: "create", Resource: "pods"}, true},
+		{"system:serviceaccount:kube-system:job-controller", "", action{Verb: "get", Resource: "secrets"}, false},
 		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies", Subresource: "status"}, true},
 		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies"}, false},
 	} {
