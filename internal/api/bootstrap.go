@@ -99,6 +99,7 @@ func (a *assembly) storageVersionSeeds() []store.Seed {
 			}
 		}
 	}
+	delete(served, schema.GroupResource{Group: "events.k8s.io", Resource: "events"}) // a view of the core group's
 	lease := a.self.Lease()
 	seeds := []store.Seed{refreshed(a.registry, lease, func(stored *coordinationv1.Lease) { stored.Spec = lease.Spec })}
 	for resource, versions := range served {

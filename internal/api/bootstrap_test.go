@@ -66,6 +66,8 @@ func TestStorageVersionsAgreeOnceADeadServerIsGone(t *testing.T) {
 		}
 	}
 
+	refused(t, failure(versions.Get(ctx, "events.k8s.io.events", metav1.GetOptions{})), "not found") // They are stored as core.events.
+
 	peer := storageversion.Server{ID: "peer"}
 	lease := must(leases.Create(ctx, peer.Lease(), metav1.CreateOptions{}))(t)
 	publish := func(name string) {

@@ -46,10 +46,6 @@ func (f *frozen) GetIndexer() cache.Indexer { return f.content }
 
 func (*frozen) HasSynced() bool { return true }
 
-func (f *frozen) HasSyncedChecker() cache.DoneChecker {
-	return f.SharedIndexInformer.HasSyncedChecker()
-}
-
 func (*frozen) Run(<-chan struct{}) {}
 
 func (*frozen) RunWithContext(context.Context) {}

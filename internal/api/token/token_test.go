@@ -19,7 +19,7 @@ func TestOnlyLiveTokensOfOurOwnAuthenticate(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return Authority{key, func(context.Context, string, string, string) (metav1.Object, error) { return account, nil }}
+		return Authority{Key: key, Find: func(context.Context, string, string, string) (metav1.Object, error) { return account, nil }}
 	}
 	for name, c := range map[string]struct {
 		account       metav1.ObjectMeta
