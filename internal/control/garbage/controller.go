@@ -7,6 +7,7 @@ package garbage
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,7 +29,7 @@ func New(objects *census.Census, client *loop.Client, log *slog.Logger) *loop.Lo
 				if !objects.Complete() {
 					return nil, loop.ErrStale // it may have dependents that are not loaded yet
 				}
-				return planOwner(item, objects.Dependents(item.UID)), nil
+				return planOwner(item, objects.Dependents(item.UID), waitingFor(&objects.Graph, item)), nil
 			}
 			owners, err := ownersOf(ctx, objects, item)
 			if err != nil {
@@ -67,6 +68,17 @@ func affected(graph *census.Graph, change census.Change) (uids []types.UID) {
 		}
 	}
 	return uids
+}
+
+// waitingFor returns the owners that wait for an item, and those that wait for them.
+func waitingFor(graph *census.Graph, item census.Item) map[types.UID]bool {
+	above := map[types.UID]bool{}
+	for refs := item.OwnerReferences; len(refs) > 0; refs = refs[1:] {
+		if owner, ok := graph.Get(refs[0].UID); ok && awaitsDependents(owner) && !above[owner.UID] {
+			above[owner.UID], refs = true, slices.Concat(refs, owner.OwnerReferences)
+		}
+	}
+	return above
 }
 
 // ownersOf returns those of item's owners that exist.

@@ -42,8 +42,9 @@ func planDependent(item census.Item, owners map[types.UID]census.Item, hasDepend
 }
 
 // planOwner removes the finalizer that holds a deleted owner, once its
-// dependents have been orphaned or have gone.
-func planOwner(owner census.Item, dependents []census.Item) (actions []loop.Action) {
+// dependents have been orphaned or have gone. above are the objects that wait
+// for this one; to wait for one of them in turn would be to wait forever.
+func planOwner(owner census.Item, dependents []census.Item, above map[types.UID]bool) (actions []loop.Action) {
 	refersToOwner := func(ref metav1.OwnerReference) bool { return ref.UID == owner.UID }
 	switch {
 	case slices.Contains(owner.Finalizers, metav1.FinalizerOrphanDependents):
@@ -59,7 +60,7 @@ func planOwner(owner census.Item, dependents []census.Item) (actions []loop.Acti
 	case awaitsDependents(owner):
 		for _, dependent := range dependents {
 			ref := dependent.OwnerReferences[slices.IndexFunc(dependent.OwnerReferences, refersToOwner)]
-			if ptr.Deref(ref.BlockOwnerDeletion, false) && !awaitEachOther(owner, dependent) {
+			if ptr.Deref(ref.BlockOwnerDeletion, false) && !above[dependent.UID] {
 				return nil
 			}
 		}
@@ -70,11 +71,6 @@ func planOwner(owner census.Item, dependents []census.Item) (actions []loop.Acti
 
 func awaitsDependents(item census.Item) bool {
 	return item.DeletionTimestamp != nil && slices.Contains(item.Finalizers, metav1.FinalizerDeleteDependents)
-}
-
-func awaitEachOther(owner, dependent census.Item) bool {
-	return awaitsDependents(dependent) &&
-		slices.ContainsFunc(owner.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == dependent.UID })
 }
 
 func release(owner census.Item, finalizer string) []loop.Action {

@@ -52,11 +52,12 @@ func TestPlans(t *testing.T) {
 		"a waiting owner": {
 			planDependent(item("x", "a"), owners{"a": deleted(item("a"), foreground)}, true), "DeleteForeground x owners=1 finalizers=0",
 		},
-		"orphaning frees dependents first": {planOwner(deleted(item("a"), orphan), []census.Item{item("x", "a")}), "SetMetadata x owners=0 finalizers=0"},
-		"and then the owner":               {planOwner(deleted(item("a"), orphan), nil), "SetMetadata a owners=0 finalizers=0"},
-		"a blocking dependent holds it":    {planOwner(deleted(item("a"), foreground), []census.Item{item("x", "a!")}), ""},
-		"another does not":                 {planOwner(deleted(item("a"), foreground), []census.Item{item("x", "a")}), "SetMetadata a owners=0 finalizers=0"},
-		"someone else's finalizer":         {planOwner(deleted(item("a"), "example.com/hold"), nil), ""},
+		"orphaning frees dependents first": {planOwner(deleted(item("a"), orphan), []census.Item{item("x", "a")}, nil), "SetMetadata x owners=0 finalizers=0"},
+		"and then the owner":               {planOwner(deleted(item("a"), orphan), nil, nil), "SetMetadata a owners=0 finalizers=0"},
+		"a blocking dependent holds it":    {planOwner(deleted(item("a"), foreground), []census.Item{item("x", "a!")}, nil), ""},
+		"another does not":                 {planOwner(deleted(item("a"), foreground), []census.Item{item("x", "a")}, nil), "SetMetadata a owners=0 finalizers=0"},
+		"nor does one that waits in turn":  {planOwner(deleted(item("a"), foreground), []census.Item{item("x", "a!")}, map[types.UID]bool{"x": true}), "SetMetadata a owners=0 finalizers=0"},
+		"someone else's finalizer":         {planOwner(deleted(item("a"), "example.com/hold"), nil, nil), ""},
 	} {
 		if got := summary(test.got); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
