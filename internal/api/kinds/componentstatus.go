@@ -15,8 +15,6 @@ import (
 )
 
 // The ComponentStatus kind is deprecated, and still asked for by older tools.
-//
-//nolint:staticcheck // See above.
 type (
 	componentStatus     = corev1.ComponentStatus
 	componentStatusList = corev1.ComponentStatusList

@@ -67,7 +67,13 @@ func extendNamespaces(r *Registry, res *resource) {
 		return len(obj.(*corev1.Namespace).Spec.Finalizers) == 0
 	}
 	r.serve(res.version, "namespaces", namespaceResource{res, res.Store})
-	r.serveBelow(res, "finalize", res.part(finalizeStrategy{res.UpdateStrategy.(strategy[*corev1.Namespace])}))
+	r.serveBelow(res, "finalize", struct{ onlyUpdate }{res.part(finalizeStrategy{res.UpdateStrategy.(strategy[*corev1.Namespace])})})
+}
+
+type onlyUpdate interface {
+	rest.Storage
+	rest.Updater
+	rest.ResetFieldsStrategy
 }
 
 // A finalizeStrategy is the one way to change a namespace's spec.finalizers.
