@@ -78,6 +78,7 @@ func TestValidationOfNetworking(t *testing.T) {
 	judge[*corev1.Service](t, services(),
 		verdict{text: "spec: {clusterIP: None}"},
 		verdict{text: "spec: {}", blamed: "spec.ports"},
+		verdict{text: "spec: {clusterIP: None, ipFamilies: [IPv4, IPv6], ipFamilyPolicy: SingleStack}", blamed: "spec.ipFamilyPolicy"},
 		verdict{text: "spec: {ports: [{port: 80}, {name: b, port: 80}]}", blamed: "spec.ports[0].name spec.ports[1]"},
 		verdict{text: "spec: {ports: [{port: 80, nodePort: 30000}]}", blamed: "spec.ports[0].nodePort"},
 		verdict{text: "spec: {ports: [{port: 80}], externalIPs: [127.0.0.1], selector: {a: 'b c'}}", blamed: "spec.externalIPs[0] spec.selector"},

@@ -154,9 +154,17 @@ func validateServiceAddresses(f check.Field, spec *corev1.ServiceSpec) {
 	if len(spec.ClusterIPs) > 1 || len(spec.ClusterIPs) == 1 && spec.ClusterIPs[0] != spec.ClusterIP {
 		f.At("clusterIPs").Invalid(spec.ClusterIPs, "must hold `clusterIP` and nothing else, as this cluster has one address family")
 	}
+	validateFamilies(f, spec)
+}
+
+func validateFamilies(f check.Field, spec *corev1.ServiceSpec) {
+	before := f.Count()
 	check.NilOrOneOf(f.At("ipFamilyPolicy"), spec.IPFamilyPolicy,
 		corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
 	check.SetOf(f.At("ipFamilies"), spec.IPFamilies, corev1.IPv4Protocol, corev1.IPv6Protocol)
+	if policy := spec.IPFamilyPolicy; f.Count() == before && len(spec.IPFamilies) > 1 && policy != nil && *policy == corev1.IPFamilyPolicySingleStack {
+		f.At("ipFamilyPolicy").Invalid(*policy, "must be 'RequireDualStack' or 'PreferDualStack' when multiple IP families are specified")
+	}
 }
 
 // validateRoutable refuses addresses that would lead traffic into a node itself.

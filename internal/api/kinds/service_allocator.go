@@ -122,7 +122,8 @@ func (a *allocation) family(f check.Field, spec *corev1.ServiceSpec) {
 		}
 	}
 	before := f.Count()
-	if check.SetOf(f.At("ipFamilies"), spec.IPFamilies, own, other); unconstrained || f.Count() > before {
+	validateFamilies(f, spec)
+	if unconstrained || f.Count() > before {
 		return
 	}
 	if *spec.IPFamilyPolicy == corev1.IPFamilyPolicyRequireDualStack {
