@@ -356,7 +356,7 @@ webhooks:
   reinvocationPolicy: IfNeeded
   clientConfig: {service: {namespace: a, name: a, path: /a, port: 1}}
   rules: [{operations: [CREATE], apiGroups: [example.com], apiVersions: ["*"], resources: ["*", things/status], scope: Namespaced}]
-  matchConditions: [{name: a, expression: object.spec.a}]
+  matchConditions: [{name: a, expression: has(object.spec)}]
 - {name: b.example.com, admissionReviewVersions: [v1beta1], sideEffects: NoneOnDryRun, clientConfig: {url: "https://a.example.com/a"}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
