@@ -38,6 +38,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush, os.Remove and printing
+    rules:
+      - linters: [staticcheck] # Endpoints are deprecated, and clients still read and write them
+        text: 'SA1019: k8s.io/api/core/v1.Endpoint'
 
 formatters:
   enable:

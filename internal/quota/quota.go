@@ -157,5 +157,7 @@ func looksAcrossNamespaces(affinity *corev1.Affinity) bool {
 	for _, weighted := range slices.Concat(near.PreferredDuringSchedulingIgnoredDuringExecution, far.PreferredDuringSchedulingIgnoredDuringExecution) {
 		terms = append(terms, weighted.PodAffinityTerm)
 	}
-	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool { return len(term.Namespaces) > 0 || term.NamespaceSelector != nil })
+	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
+		return len(term.Namespaces) > 0 || term.NamespaceSelector != nil
+	})
 }

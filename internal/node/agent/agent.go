@@ -7,6 +7,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -129,7 +130,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		}
 		return a.keepRegistered(ctx, node)
 	})
-	if err := g.Wait(); context.Cause(ctx) != context.Canceled {
+	if err := g.Wait(); !errors.Is(context.Cause(ctx), context.Canceled) {
 		return err
 	}
 	return nil
