@@ -6,7 +6,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Tests find their programs here, and only their binaries run as root.
 TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
-GO_TEST   := go test -count=1 -timeout 20m -exec '$(SUDO) env "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)"'
+TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
+GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
 .PHONY: build demo test lint twin clients bench bench-scale test-programs clean
 

@@ -21,6 +21,7 @@ const (
 	maxOpenFiles = 1 << 20
 
 	defaultSignal, ignoreSignal = 0, 1
+	lastSignal                  = 64
 )
 
 // prepare confines the calling thread, which is inside the container, sets up
@@ -43,11 +44,13 @@ func (p *Process) prepare(parent *wire.Conn) (string, error) {
 	return p.lookPath()
 }
 
-// resetInherited makes a container independent of how proa was started, as by nohup.
+// resetInherited makes a container independent of how proa was started, as by nohup or make.
 func resetInherited() error {
 	unix.Umask(0o022)
-	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU} {
-		setDisposition(signal, defaultSignal)
+	for signal := unix.Signal(1); signal <= lastSignal; signal++ {
+		if ignored(signal) { // exec resets only those that have a handler
+			setDisposition(signal, defaultSignal)
+		}
 	}
 	// Leave the session keyring. Where the call is absent or filtered, it is for the container too.
 	if _, _, errno := unix.Syscall(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0); errno != 0 && errno != unix.ENOSYS && errno != unix.EPERM {
@@ -59,6 +62,12 @@ func resetInherited() error {
 	}
 	files.Cur = min(files.Max, maxOpenFiles)
 	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files)
+}
+
+func ignored(signal unix.Signal) bool {
+	var action [4]uintptr // struct sigaction
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)
+	return action[0] == ignoreSignal
 }
 
 func setDisposition(signal unix.Signal, handler uintptr) {
