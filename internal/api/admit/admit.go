@@ -53,14 +53,11 @@ func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.
 // warnings asks what of a write will have no effect. Without warn there is
 // nobody in this process to act on anything, and nothing is said.
 func warnings(a admission.Attributes, warn func(runtime.Object) []string) []string {
-	switch sub := a.GetSubresource(); {
-	case warn == nil || a.GetOperation() != admission.Create && a.GetOperation() != admission.Update:
-	case sub == "resize":
-		return []string{"resize: proa's node applies new resources only when the container next starts"}
-	case sub == "" || sub == "ephemeralcontainers":
-		return warn(a.GetObject())
+	written := a.GetOperation() == admission.Create || a.GetOperation() == admission.Update
+	if sub := a.GetSubresource(); warn == nil || !written || sub != "" && sub != "ephemeralcontainers" {
+		return nil
 	}
-	return nil
+	return warn(a.GetObject())
 }
 
 // A mutator runs before validation, and may change the object.

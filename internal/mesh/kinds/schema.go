@@ -74,9 +74,24 @@ func constrain(schema *props, message protoreflect.Name) {
 		schema.Required = []string{"key"}
 	case "PolicyTargetReference":
 		schema.Required = []string{"kind", "name"}
+		bound(schema, "group", 0, 253, `^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$`)
+		bound(schema, "kind", 1, 63, `^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$`)
+		bound(schema, "name", 1, 253, "")
+		bound(schema, "namespace", 0, 0, "") // a policy reaches into no other namespace
+	case "WorkloadSelector":
+		// A value that no label can have would make a DENY guard nothing.
+		value := schema.Properties["matchLabels"].AdditionalProperties.Schema
+		value.MaxLength, value.Pattern = new(int64(63)), `^[^*]*$`
 	case "PeerAuthentication":
 		schema.AnyOf = []props{{Required: []string{"selector"}}, {Not: &props{Required: []string{"portLevelMtls"}}}}
 	}
+}
+
+// bound limits the length and form of a string property.
+func bound(schema *props, name string, shortest, longest int64, pattern string) {
+	text := schema.Properties[name]
+	text.MinLength, text.MaxLength, text.Pattern = &shortest, &longest, pattern
+	schema.Properties[name] = text
 }
 
 func matchItems(schema *props, pattern string, lists ...string) {

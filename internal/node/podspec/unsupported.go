@@ -58,8 +58,6 @@ func survey(template *corev1.PodTemplateSpec) (f findings) {
 	f.refuse("runtimeClassName", ptr.Deref(spec.RuntimeClassName, "") != "")
 	f.refuse("os.name: windows", spec.OS != nil && spec.OS.Name != corev1.Linux)
 	f.ignore("resources.limits (of the whole pod)", spec.Resources != nil && len(spec.Resources.Limits) > 0)
-	f.ignore("schedulingGroup", spec.SchedulingGroup != nil)
-	f.ignore("evictionResponders", len(spec.EvictionResponders) > 0)
 	for key, profile := range template.Annotations {
 		f.refuse("the AppArmor annotations", strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix) &&
 			profile != corev1.DeprecatedAppArmorBetaProfileNameUnconfined)
@@ -104,7 +102,6 @@ func (f *findings) volume(v corev1.Volume) {
 func (f *findings) container(c *corev1.Container, hostNetwork bool) {
 	f.refuse("volumeDevices", len(c.VolumeDevices) > 0)
 	f.ignore("restartPolicyRules", len(c.RestartPolicyRules) > 0)
-	f.ignore("lifecycle.stopSignal", c.Lifecycle != nil && c.Lifecycle.StopSignal != nil)
 	for name := range c.Resources.Limits {
 		f.ignore("resources.limits."+string(name), name != corev1.ResourceCPU && name != corev1.ResourceMemory && !strings.Contains(string(name), "/"))
 	}
@@ -119,14 +116,7 @@ func (f *findings) container(c *corev1.Container, hostNetwork bool) {
 		f.refuse("env.valueFrom.fileKeyRef", variable.ValueFrom != nil && variable.ValueFrom.FileKeyRef != nil)
 	}
 	for _, mount := range c.VolumeMounts {
-		f.refuse("volumeMounts.bindMountOptions", len(mount.BindMountOptions) > 0)
 		f.refuse("volumeMounts.recursiveReadOnly: Enabled", ptr.Deref(mount.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled)
 		f.ignore("volumeMounts.mountPropagation", ptr.Deref(mount.MountPropagation, corev1.MountPropagationNone) != corev1.MountPropagationNone)
-	}
-	for _, probe := range []*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe} {
-		if probe != nil {
-			f.ignore("httpGet.protocol", probe.HTTPGet != nil && probe.HTTPGet.Protocol != nil)
-			f.ignore("grpc.mode", probe.GRPC != nil && probe.GRPC.Mode != nil)
-		}
 	}
 }
