@@ -1,6 +1,6 @@
 // Package admit is the chain of admission steps that every write passes.
 //
-// The steps read the store and not a cache, so an object that was acknowledged
+// The steps read the store and not a cache that may lag, so an object that was acknowledged
 // a moment ago is always seen.
 package admit
 
@@ -8,6 +8,8 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,20 +22,22 @@ import (
 
 // Chain returns the steps in their order. warn may be nil.
 func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.Object) []string) admission.Interface {
+	known := kinds.NewMemo[*corev1.Namespace](registry)
+	ranks := priorities{kinds.NewMemo[*schedulingv1.PriorityClass](registry)}
 	return admission.NewChainHandler(
-		mutator(namespaces{registry}.admit),
+		mutator(namespaces{known}.admit),
 		mutator(limitRanges{registry}.fill),
-		mutator(serviceAccounts{registry}.admit),
+		mutator(serviceAccounts{registry, kinds.NewMemo[*corev1.ServiceAccount](registry)}.admit),
 		mutator(taintNewNodes),
-		mutator(priorities{registry}.admit),
+		mutator(ranks.admit),
 		mutator(tolerateOutages),
 		mutator(classes{registry}.admit),
 		mutator(protectStorage),
 		mutator(runtimeClasses{registry}.admit),
 		mutator(backdateEstablished),
 		validator(limitRanges{registry}.check),
-		validator(newPodSecurity(registry).check),
-		validator(priorities{registry}.oneDefault),
+		validator(newPodSecurity(registry, known).check),
+		validator(ranks.oneDefault),
 		validator(classes{registry}.checkGrowth),
 		validator(signers{policy}.check),
 		validator(func(ctx context.Context, a admission.Attributes) error {

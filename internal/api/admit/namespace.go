@@ -18,7 +18,9 @@ import (
 var permanentNamespaces = []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}
 
 // namespaces keeps new objects out of namespaces that are missing or going away.
-type namespaces struct{ registry *kinds.Registry }
+type namespaces struct {
+	known *kinds.Memo[*corev1.Namespace]
+}
 
 func (n namespaces) admit(ctx context.Context, a admission.Attributes) error {
 	resource := a.GetResource().GroupResource()
@@ -32,7 +34,7 @@ func (n namespaces) admit(ctx context.Context, a admission.Attributes) error {
 	if a.GetOperation() != admission.Create || a.GetNamespace() == "" || a.GetSubresource() != "" || resource.Group == authorizationv1.GroupName {
 		return nil
 	}
-	ns, err := kinds.Get[*corev1.Namespace](ctx, n.registry, "", a.GetNamespace())
+	ns, err := n.known.Get(ctx, "", a.GetNamespace())
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,9 @@ func tolerateOutages(_ context.Context, a admission.Attributes) error {
 }
 
 // priorities gives each pod the priority of its class.
-type priorities struct{ registry *kinds.Registry }
+type priorities struct {
+	known *kinds.Memo[*schedulingv1.PriorityClass]
+}
 
 func (p priorities) admit(ctx context.Context, a admission.Attributes) error {
 	pod, ok := a.GetObject().(*corev1.Pod)
@@ -71,16 +73,16 @@ func (p priorities) admit(ctx context.Context, a admission.Attributes) error {
 	if ptr.Deref(spec.PreemptionPolicy, policy) != policy {
 		return admission.NewForbidden(a, fmt.Errorf("the string value of PreemptionPolicy (%s) must not be provided in pod spec; priority admission controller computed %s from the given PriorityClass name", *spec.PreemptionPolicy, policy))
 	}
-	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, &class.Value, &policy
+	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, new(class.Value), &policy
 	return nil
 }
 
 // classFor returns the named class, or else the default one, or else the zero value.
 func (p priorities) classFor(ctx context.Context, name string) (*schedulingv1.PriorityClass, error) {
 	if name != "" {
-		return kinds.Get[*schedulingv1.PriorityClass](ctx, p.registry, "", name)
+		return p.known.Get(ctx, "", name)
 	}
-	classes, err := kinds.List[*schedulingv1.PriorityClass](ctx, p.registry, "")
+	classes, err := p.known.List(ctx, "")
 	chosen := &schedulingv1.PriorityClass{}
 	for _, class := range classes {
 		if class.GlobalDefault && (!chosen.GlobalDefault || class.Value < chosen.Value) {

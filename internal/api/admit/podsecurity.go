@@ -23,11 +23,12 @@ import (
 // podSecurity applies the Pod Security Standards that a namespace's labels ask for.
 type podSecurity struct {
 	registry *kinds.Registry
+	known    *kinds.Memo[*corev1.Namespace]
 	judge    func() (*podsecurity.Admission, error)
 }
 
-func newPodSecurity(registry *kinds.Registry) *podSecurity {
-	p := &podSecurity{registry: registry}
+func newPodSecurity(registry *kinds.Registry, known *kinds.Memo[*corev1.Namespace]) *podSecurity {
+	p := &podSecurity{registry: registry, known: known}
 	p.judge = sync.OnceValues(func() (*podsecurity.Admission, error) {
 		config, configErr := load.LoadFromData(nil)
 		evaluator, evaluatorErr := policy.NewEvaluator(policy.DefaultChecks(), nil)
@@ -44,7 +45,7 @@ func newPodSecurity(registry *kinds.Registry) *podSecurity {
 }
 
 func (p *podSecurity) GetNamespace(ctx context.Context, name string) (*corev1.Namespace, error) {
-	return kinds.Get[*corev1.Namespace](ctx, p.registry, "", name)
+	return p.known.Get(ctx, "", name)
 }
 
 func (p *podSecurity) ListPods(ctx context.Context, namespace string) ([]*corev1.Pod, error) {

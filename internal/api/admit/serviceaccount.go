@@ -31,7 +31,10 @@ const (
 )
 
 // serviceAccounts gives each new pod an identity, and the means to prove it.
-type serviceAccounts struct{ registry *kinds.Registry }
+type serviceAccounts struct {
+	registry *kinds.Registry
+	known    *kinds.Memo[*corev1.ServiceAccount]
+}
 
 func (s serviceAccounts) admit(ctx context.Context, a admission.Attributes) error {
 	pod, ok := a.GetObject().(*corev1.Pod)
@@ -49,7 +52,7 @@ func (s serviceAccounts) admit(ctx context.Context, a admission.Attributes) erro
 		return admission.NewForbidden(a, fmt.Errorf("service account %s has the annotation %s, which proa cannot enforce; remove it, and keep the secrets in another namespace", account.Name, enforceMountableSecrets))
 	}
 	if len(spec.ImagePullSecrets) == 0 {
-		spec.ImagePullSecrets = account.ImagePullSecrets
+		spec.ImagePullSecrets = slices.Clone(account.ImagePullSecrets)
 	}
 	if ptr.Deref(cmp.Or(spec.AutomountServiceAccountToken, account.AutomountServiceAccountToken), true) {
 		mountToken(spec)
@@ -58,7 +61,7 @@ func (s serviceAccounts) admit(ctx context.Context, a admission.Attributes) erro
 }
 
 func (s serviceAccounts) find(ctx context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
-	account, err := kinds.Get[*corev1.ServiceAccount](ctx, s.registry, namespace, name)
+	account, err := s.known.Get(ctx, namespace, name)
 	if !apierrors.IsNotFound(err) || name != defaultAccount {
 		return account, err
 	}

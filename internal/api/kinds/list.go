@@ -16,7 +16,7 @@ import (
 // object it costs nothing.
 func List[T object](ctx context.Context, r *Registry, namespace string) (items []T, err error) {
 	res := r.resources[reflect.TypeFor[T]()]
-	if res == nil || !r.config.Store.HasHeld(res.DefaultQualifiedResource) {
+	if !r.config.Store.HasHeld(res.DefaultQualifiedResource) {
 		return nil, nil
 	}
 	list, err := res.List(aside(ctx, namespace), nil)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	_ "unsafe" // for linkname
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
@@ -20,11 +21,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// etcd forces two globals on us.
+//go:linkname watchResyncPeriod go.etcd.io/etcd/server/v3/storage/mvcc.watchResyncPeriod
+var watchResyncPeriod time.Duration
+
+// etcd forces these globals on us.
 var (
-	// A restart reads the last log segment whole, so a smaller one bounds the
-	// time to recover.
-	shrinkSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
+	setGlobals = sync.OnceFunc(func() {
+		// A restart reads the last log segment whole, so a smaller one bounds the
+		// time to recover.
+		wal.SegmentSizeBytes = 8 << 20
+		// At its 100 ms, the look for lagging watchers is half of an idle server's
+		// CPU. The feed serves all but the watches that start far in the past.
+		watchResyncPeriod = 500 * time.Millisecond
+	})
 	// Members start one at a time, for the sake of raftStatus.
 	starting sync.Mutex
 )
@@ -33,7 +42,7 @@ var (
 func startEtcd(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
 	starting.Lock()
 	defer starting.Unlock()
-	shrinkSegments()
+	setGlobals()
 	cfg := embed.NewConfig()
 	cfg.Dir = dir
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil

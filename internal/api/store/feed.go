@@ -12,7 +12,7 @@ import (
 
 // historyBytes bounds the changes kept for watches that start in the past. It
 // only has to cover the gap between a list and its watch: older revisions are
-// served by etcd itself, which takes up to 100 ms to begin.
+// served by etcd itself, which takes up to 500 ms to begin.
 const historyBytes = 2 << 20
 
 // A change is one write to one key.

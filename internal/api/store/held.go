@@ -12,3 +12,6 @@ func (s *Store) HasHeld(resource schema.GroupResource) bool {
 	defer s.usage.mu.Unlock()
 	return slices.Contains(s.usage.used, resource)
 }
+
+// Follow returns a tally of one resource.
+func (s *Store) Follow(resource schema.GroupResource) *Tally { return s.usage.Follow(resource) }

@@ -56,7 +56,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 
 // Run sends the loops' events to the API until ctx is cancelled.
 func (c *Client) Run(ctx context.Context) error {
-	c.events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.core.Events("")})
+	c.events.StartRecordingToSink(yieldingSink{&typedcorev1.EventSinkImpl{Interface: c.core.Events("")}})
 	<-ctx.Done()
 	c.events.Shutdown()
 	return nil

@@ -108,19 +108,27 @@ func (l *Loop) work(ctx context.Context) {
 		if ctx.Err() == nil {
 			l.settle(pass, err)
 		}
-		l.release(key, actions)
+		l.release(pass, actions)
 	}
 }
 
-// release lets a key be planned again, after the rest that its plan asked for.
-func (l *Loop) release(key Key, actions []Action) {
+// release lets a key be planned again, after any rest that it is due. The
+// changes that arrive meanwhile share one plan.
+func (l *Loop) release(pass Pass, actions []Action) {
+	var rest time.Duration
+	if onlyReports(pass.Key, actions) {
+		rest = restAfter(time.Since(pass.Now))
+	}
 	for _, action := range actions {
 		if action.Verb == VerbRest {
-			time.AfterFunc(time.Until(action.At), func() { l.queue.Done(key) })
-			return
+			rest = max(rest, time.Until(action.At))
 		}
 	}
-	l.queue.Done(key)
+	if rest > 0 {
+		time.AfterFunc(rest, func() { l.queue.Done(pass.Key) })
+	} else {
+		l.queue.Done(pass.Key)
+	}
 }
 
 // settle remembers how a pass ended, and arranges the next one if one is due.
