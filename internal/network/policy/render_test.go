@@ -1,0 +1,72 @@
+package policy
+
+import (
+	"net/netip"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/yaml"
+)
+
+// passes reads rules as the kernel does.
+func passes(rules []rule, from, to netip.Addr, port uint16) bool {
+	for _, r := range rules {
+		onPort := r.ports.protocol == "" || r.ports.protocol == corev1.ProtocolTCP && r.ports.first <= port && port <= r.ports.last
+		if r.from.contain(from) && r.to.contain(to) && onPort {
+			return r.allow
+		}
+	}
+	return true
+}
+
+func TestWhatAPolicyAdmits(t *testing.T) {
+	w := world{namespaces: map[string]labels.Set{"shop": {"team": "shop"}, "lab": {"team": "lab"}}}
+	addresses := map[string]netip.Addr{"outside": netip.MustParseAddr("198.51.100.7")}
+	for i, id := range [][2]string{{"shop", "web"}, {"shop", "db"}, {"lab", "web"}} {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{
+			Ports: []corev1.ContainerPort{{Name: "main", Protocol: corev1.ProtocolTCP, ContainerPort: int32(80 + i)}},
+		}}}}
+		pod.Namespace, pod.Labels = id[0], labels.Set{"app": id[1]}
+		addresses[id[0]+"/"+id[1]] = netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})
+		w.endpoints = append(w.endpoints, endpoint{pod, addresses[id[0]+"/"+id[1]]})
+	}
+	const (
+		toDB   = "podSelector: {matchLabels: {app: db}}, policyTypes: [Ingress], ingress: "
+		fromDB = "podSelector: {matchLabels: {app: db}}, policyTypes: [Egress], egress: "
+		web    = "podSelector: {matchLabels: {app: web}}"
+		lab    = "namespaceSelector: {matchLabels: {team: lab}}"
+	)
+	for _, test := range []struct {
+		spec, from, to string
+		port           uint16
+		want           bool
+	}{
+		{toDB + "[]", "shop/web", "shop/db", 81, false},
+		{toDB + "[]", "shop/db", "shop/web", 80, true},
+		{toDB + "[{}]", "outside", "shop/db", 1, true},
+		{toDB + "[{from: [{" + web + "}]}]", "shop/web", "shop/db", 81, true},
+		{toDB + "[{from: [{" + web + "}]}]", "lab/web", "shop/db", 81, false},
+		{toDB + "[{from: [{" + web + ", " + lab + "}]}]", "shop/web", "shop/db", 81, false},
+		{toDB + "[{from: [{" + web + ", " + lab + "}]}]", "lab/web", "shop/db", 81, true},
+		{toDB + "[{from: [{podSelector: {matchLabels: {app: nobody}}}]}]", "shop/web", "shop/db", 81, false},
+		{toDB + "[{from: [{ipBlock: {cidr: '::/0'}}]}]", "outside", "shop/db", 81, false},
+		{toDB + "[{ports: [{port: 70, endPort: 81}]}]", "outside", "shop/db", 81, true},
+		{toDB + "[{ports: [{port: 81, protocol: UDP}]}]", "outside", "shop/db", 81, false},
+		{fromDB + "[{ports: [{port: main}]}]", "shop/db", "lab/web", 82, true},
+		{fromDB + "[{ports: [{port: main}]}]", "shop/db", "lab/web", 80, false},
+		{fromDB + "[{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}]}]", "shop/db", "outside", 1, true},
+		{fromDB + "[{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}]}]", "shop/db", "shop/web", 80, false},
+	} {
+		policy := &networkingv1.NetworkPolicy{}
+		if err := yaml.UnmarshalStrict([]byte("{metadata: {namespace: shop}, spec: {"+test.spec+"}}"), policy); err != nil {
+			t.Fatal(err)
+		}
+		w.policies = []*networkingv1.NetworkPolicy{policy}
+		set, from, to := w.render(), addresses[test.from], addresses[test.to]
+		if got := passes(set.egress, from, to, test.port) && passes(set.ingress, from, to, test.port); got != test.want {
+			t.Errorf("%s\nfrom %s to %s:%d: admitted = %v, want %v", test.spec, test.from, test.to, test.port, got, test.want)
+		}
+	}
+}
