@@ -7,16 +7,22 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/role/server"
 )
 
-// readConfigFiles returns the contents of the user's files, by their place in a
-// server's data directory.
-func readConfigFiles(options Options) (map[string][]byte, error) {
-	files := map[string][]byte{}
+// A configFile is one of the user's.
+type configFile struct {
+	path string
+	data []byte
+}
+
+// readConfigFiles returns the user's files, by their place in a server's data directory.
+func readConfigFiles(options Options) (map[string]configFile, error) {
+	files := map[string]configFile{}
 	for place, path := range map[string]string{
 		server.AuthenticationFile: options.AuthenticationConfig, server.AuditPolicyFile: options.AuditPolicy, server.EncryptionFile: options.EncryptionConfig,
 	} {
@@ -27,7 +33,7 @@ func readConfigFiles(options Options) (map[string][]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		files[place] = data
+		files[place] = configFile{path, data}
 	}
 	return files, nil
 }
@@ -35,15 +41,17 @@ func readConfigFiles(options Options) (map[string][]byte, error) {
 // withConfigFiles stores the files and calls start, having stopped a server that
 // runs with others. If start fails, the earlier files come back: they may hold
 // the only copy of an encryption key.
-func (c *Cluster) withConfigFiles(files map[string][]byte, start func() error) (err error) {
+func (c *Cluster) withConfigFiles(files map[string]configFile, start func() error) (err error) {
 	var undo []func() error
 	defer func() {
 		for i := 0; err != nil && i < len(undo); i++ {
 			err = errors.Join(err, undo[i]())
 		}
 	}()
-	for place, data := range files {
-		path := filepath.Join(c.serverDir(), place)
+	var names []string // each copy's, as the server may spell it, and then the user's
+	for place, file := range files {
+		path, data := filepath.Join(c.serverDir(), place), file.data
+		names = append(names, path, file.path, filepath.Join(server.DataDir, place), file.path)
 		earlier, err := os.ReadFile(path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -68,5 +76,8 @@ func (c *Cluster) withConfigFiles(files map[string][]byte, start func() error) (
 			return fmt.Errorf("restart with the new configuration: %w", err)
 		}
 	}
-	return start()
+	if err := start(); err != nil {
+		return errors.New(strings.NewReplacer(names...).Replace(err.Error()))
+	}
+	return nil
 }
