@@ -123,8 +123,6 @@ func refreshed[T runtime.Object](registry *kinds.Registry, obj T, update func(st
 }
 
 // serviceSeeds returns the `kubernetes` Service, leading to this server.
-//
-//nolint:staticcheck // Clients still read the deprecated Endpoints.
 func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
 	named := func(labels map[string]string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "kubernetes", Labels: labels}

@@ -11,8 +11,6 @@ import (
 )
 
 // The Endpoints kind is deprecated, and still read by many clients.
-//
-//nolint:staticcheck // See above.
 type (
 	endpointsObject = corev1.Endpoints
 	endpointSubset  = corev1.EndpointSubset
