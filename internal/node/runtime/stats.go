@@ -19,9 +19,7 @@ func (r *Runtime) ListContainerStats(ctx context.Context, req *cri.ListContainer
 	}
 	list := &cri.ListContainerStatsResponse{}
 	for _, listed := range running.Containers {
-		r.mu.Lock()
-		c := r.containers[listed.Id]
-		r.mu.Unlock()
+		c := r.findContainer(listed.Id)
 		if c == nil {
 			continue
 		}

@@ -13,9 +13,6 @@ import (
 	"cluster.local/proa/internal/pki"
 )
 
-// DataDir is where a server keeps its state, as its node sees it.
-const DataDir = dataDir
-
 // The API's optional configuration files, below a server's data directory.
 const (
 	AuthenticationFile = "config/authentication.yaml"

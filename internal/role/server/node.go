@@ -32,12 +32,12 @@ func (w *wiring) wireNode() error {
 	if w.Relay != "" {
 		dial = relay.Dialer(w.Relay)
 	}
-	images, err := image.Open(dataDir+"/images", dial)
+	images, err := image.Open(DataDir+"/images", dial)
 	if err != nil {
 		return err
 	}
 	containers := runtime.New(runtime.Config{
-		StateDir: dataDir + "/runtime", RunDir: runDir, LogDir: logDir, CgroupName: w.Cgroup, Images: images, Network: network,
+		StateDir: DataDir + "/runtime", RunDir: runDir, LogDir: logDir, CgroupName: w.Cgroup, Images: images, Network: network,
 	}, w.logFor("runtime"))
 	w.add("runtime", containers.Run)
 	w.metrics = metrics.Handler(w.NodeName, containers, w.api.Informers())

@@ -28,8 +28,8 @@ import (
 
 // Where a node keeps things, and where it listens.
 const (
-	dataDir     = "/var/lib/proa"
-	pkiDir      = dataDir + "/pki"
+	DataDir     = "/var/lib/proa"
+	pkiDir      = DataDir + "/pki"
 	runDir      = "/run/proa"
 	logDir      = "/var/log/proa"
 	apiPort     = 6443
@@ -130,7 +130,7 @@ func (w *wiring) wireAPI() error {
 	if err != nil {
 		return err
 	}
-	cfg, err := apiConfig(dataDir, logDir, listener, w.ServiceCIDR)
+	cfg, err := apiConfig(DataDir, logDir, listener, w.ServiceCIDR)
 	if err != nil {
 		return err
 	}
