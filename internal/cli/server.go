@@ -9,30 +9,44 @@ import (
 	"github.com/spf13/cobra"
 
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/flagfile"
+	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/server"
 )
 
 // serverCommand is what `up` runs inside a node's namespaces.
 func serverCommand() *cobra.Command {
-	var cfg server.Config
+	cfg := server.Config{Node: node.Config{
+		IPs: make([]netip.Addr, 1), PodCIDRs: make([]netip.Prefix, 1), ServiceCIDRs: make([]netip.Prefix, 1),
+		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
+	}}
+	var config string
 	cmd := &cobra.Command{
 		Use:    "server",
 		Short:  "Run the control plane and a node in the current namespaces",
 		Hidden: true,
 		Args:   cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if config == "" {
+				return nil
+			}
+			return flagfile.Apply(cmd.Flags(), config)
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return serve(func(ready func(), log *slog.Logger) error { return server.Run(cmd.Context(), cfg, ready, log) })
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&cfg.NodeName, "node-name", "", "the node's name")
-	flags.TextVar(&cfg.NodeIP, "node-ip", netip.Addr{}, "the node's address")
-	flags.TextVar(&cfg.PodCIDR, "pod-cidr", netip.Prefix{}, "the addresses of its pods")
-	flags.TextVar(&cfg.ServiceCIDR, "service-cidr", netip.Prefix{}, "the addresses of Services")
-	flags.StringVar(&cfg.Cgroup, "cgroup", "proa", "the cgroup that holds its pods")
-	flags.StringVar(&cfg.ResolvConf, "resolv-conf", "/etc/resolv.conf", "the file that names the upstream DNS servers")
-	flags.StringVar(&cfg.Relay, "relay", "", "the socket of a local cluster's relay, through which images are pulled")
+	flags.StringVar(&cfg.Node.Name, "node-name", "", "the node's name")
+	flags.TextVar(&cfg.Node.IPs[0], "node-ip", netip.Addr{}, "the node's address")
+	flags.TextVar(&cfg.Node.PodCIDRs[0], "pod-cidr", netip.Prefix{}, "the addresses of its pods")
+	flags.TextVar(&cfg.Node.ServiceCIDRs[0], "service-cidr", netip.Prefix{}, "the addresses of Services")
+	flags.StringVar(&cfg.Node.Cgroup, "cgroup", "proa", "the cgroup that holds its pods")
+	flags.StringVar(&cfg.Node.ResolvConf, "resolv-conf", "/etc/resolv.conf", "the file that names the upstream DNS servers")
+	flags.StringVar(&cfg.Node.Relay, "relay", "", "the socket of a local cluster's relay, through which images are pulled")
 	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "how many nodes to simulate")
+	flags.StringVar(&config, flagfile.Flag, "", "a YAML `FILE` whose keys are these flags")
+	cfg.Node.Flags(flags)
 	for _, name := range []string{"node-name", "node-ip", "pod-cidr", "service-cidr"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}

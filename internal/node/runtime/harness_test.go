@@ -59,12 +59,12 @@ type loopback struct {
 	stuck    error
 }
 
-func (l *loopback) Attach(_ context.Context, pod runtime.Attachment) (netip.Addr, error) {
+func (l *loopback) Attach(_ context.Context, pod runtime.Attachment) ([]netip.Addr, error) {
 	l.mu.Lock()
 	l.attached[pod.ID] = true
 	refuse := l.refuse
 	l.mu.Unlock()
-	return netip.MustParseAddr("10.1.2.3"), errors.Join(refuse, netns.Do(pod.NetNS, func() error {
+	return []netip.Addr{netip.MustParseAddr("10.1.2.3")}, errors.Join(refuse, netns.Do(pod.NetNS, func() error {
 		fd := must(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0))
 		defer unix.Close(fd)
 		request := must(unix.NewIfreq("lo"))

@@ -47,13 +47,15 @@ type Config struct {
 type Attachment struct {
 	ID, PodUID, Namespace, Name string
 	NetNS                       string // path of its network namespace
+	HostPorts                   []*cri.PortMapping
 }
 
-// Network connects sandboxes. No container starts before Attach has returned.
+// Network connects sandboxes, and gives each an address of every IP family, the
+// primary one first. No container starts before Attach has returned.
 // Detach is called at least once for every Attach that was begun, even one that
 // failed or that a crash cut short.
 type Network interface {
-	Attach(ctx context.Context, pod Attachment) (netip.Addr, error)
+	Attach(ctx context.Context, pod Attachment) ([]netip.Addr, error)
 	Detach(ctx context.Context, id string) error
 }
 

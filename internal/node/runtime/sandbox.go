@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,7 +38,7 @@ type sandboxRecord struct {
 	Config    *cri.PodSandboxConfig
 	CreatedAt int64
 	Phase     phase            // guarded by Runtime.mu
-	IP        string           // guarded by Runtime.mu
+	IPs       []netip.Addr     // guarded by Runtime.mu
 	Init      launch.ProcessID // process 1, if the pod shares its PID namespace
 }
 
@@ -68,7 +69,7 @@ func (r *Runtime) phaseOf(s *sandbox) phase {
 func (r *Runtime) setPhase(s *sandbox, p phase) error {
 	r.mu.Lock()
 	if s.Phase = p; p == stopped {
-		s.IP = ""
+		s.IPs = nil
 	}
 	record := s.sandboxRecord
 	r.mu.Unlock()
@@ -163,11 +164,11 @@ func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox) error {
 	}
 	if !s.hostNetwork() {
 		meta := s.Config.GetMetadata()
-		ip, err := r.cfg.Network.Attach(ctx, Attachment{ID: s.id, PodUID: meta.Uid, Namespace: meta.Namespace, Name: meta.Name, NetNS: s.path("net")})
+		ips, err := r.cfg.Network.Attach(ctx, Attachment{ID: s.id, PodUID: meta.Uid, Namespace: meta.Namespace, Name: meta.Name, NetNS: s.path("net"), HostPorts: s.Config.GetPortMappings()})
 		if err != nil {
 			return fmt.Errorf("connect the pod to the network: %w", err)
 		}
-		s.IP = ip.String()
+		s.IPs = ips
 	}
 	if err := s.applySysctls(); err != nil { // after Attach, since some name its link
 		return err

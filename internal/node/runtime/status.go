@@ -27,7 +27,7 @@ func (r *Runtime) describe(s *sandbox) (pod *cri.PodSandboxStatus, containers []
 	}
 	return proto.CloneOf(&cri.PodSandboxStatus{
 		Id: s.id, Metadata: s.Config.Metadata, State: s.state(), CreatedAt: s.CreatedAt,
-		Network: &cri.PodSandboxNetworkStatus{Ip: s.IP},
+		Network: s.networkStatus(),
 		Linux:   &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: s.options()}},
 		Labels:  s.Config.Labels, Annotations: s.Config.Annotations,
 	}), containers
@@ -109,4 +109,16 @@ func matchesLabels(selector, labels map[string]string) bool {
 		}
 	}
 	return true
+}
+
+func (s *sandbox) networkStatus() *cri.PodSandboxNetworkStatus {
+	status := &cri.PodSandboxNetworkStatus{}
+	for i, ip := range s.IPs {
+		if i == 0 {
+			status.Ip = ip.String()
+		} else {
+			status.AdditionalIps = append(status.AdditionalIps, &cri.PodIP{Ip: ip.String()})
+		}
+	}
+	return status
 }

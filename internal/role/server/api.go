@@ -11,6 +11,7 @@ import (
 	"cluster.local/proa/internal/api"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/role/parts"
 )
 
 // The API's optional configuration files, below a server's data directory.
@@ -62,7 +63,7 @@ func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error 
 	}
 	server := api.New(cfg, log.With("component", "api"))
 	go func() {
-		if allClosed(ctx, server.Ready()) {
+		if parts.AllClosed(ctx, server.Ready()) {
 			ready()
 		}
 	}()

@@ -19,10 +19,11 @@ import (
 	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/control/serviceaccount"
 	"cluster.local/proa/internal/mesh/controlplane"
+	"cluster.local/proa/internal/role/node"
 )
 
 func (w *wiring) wireControllers() error {
-	shared, log := w.api.Informers(), w.logFor("control")
+	shared, log := w.api.Informers(), w.LogFor("control")
 	identity := w.api.ClientConfig(controllerUser)
 	client, clientErr := loop.NewClient(identity)
 	reader, readerErr := kubernetes.NewForConfig(w.api.ClientConfig("system:kube-scheduler"))
@@ -33,13 +34,13 @@ func (w *wiring) wireControllers() error {
 		return err
 	}
 
-	w.add("service accounts", loop.New(serviceaccount.New(shared, w.ca.CertPEM()), client, log).Run)
-	w.add("scheduler", loop.New(placement, schedulerClient, log).Run)
-	w.add("garbage collector", garbage.New(objects, client, log).Run)
-	w.add("namespace controller", namespace.New(shared, objects, client, log).Run)
-	w.add("census", objects.Run)
-	w.add("controller events", client.Run)
-	w.add("scheduler events", schedulerClient.Run)
+	w.Add("service accounts", loop.New(serviceaccount.New(shared, w.ca.CertPEM()), client, log).Run)
+	w.Add("scheduler", loop.New(placement, schedulerClient, log).Run)
+	w.Add("garbage collector", garbage.New(objects, client, log).Run)
+	w.Add("namespace controller", namespace.New(shared, objects, client, log).Run)
+	w.Add("census", objects.Run)
+	w.Add("controller events", client.Run)
+	w.Add("scheduler events", schedulerClient.Run)
 	return errors.Join(w.wireAdmissionSupport(client, objects), w.wireHousekeeping(client, objects), w.wireWorkloads(client))
 }
 
@@ -76,7 +77,7 @@ func (w *wiring) wireMeshControl() error {
 	if err := errors.Join(clientErr, istioErr); err != nil {
 		return err
 	}
-	cfg := controlplane.Config{PKIDir: pkiDir, RunDir: runDir, NodeName: w.NodeName, Domain: domain}
-	w.add("mesh control", controlplane.New(cfg, client, istio, w.api.Informers(), w.logFor("mesh")).Run)
+	cfg := controlplane.Config{PKIDir: pkiDir, RunDir: node.RunDir, NodeName: w.Node.Name, Domain: node.Domain}
+	w.Add("mesh control", controlplane.New(cfg, client, istio, w.api.Informers(), w.LogFor("mesh")).Run)
 	return nil
 }

@@ -23,7 +23,7 @@ import (
 
 // wireHousekeeping adds the controllers that look after pods that others made.
 func (w *wiring) wireHousekeeping(client *loop.Client, objects *census.Census) error {
-	shared, log, identity := w.api.Informers(), w.logFor("control"), w.api.ClientConfig(controllerUser)
+	shared, log, identity := w.api.Informers(), w.LogFor("control"), w.api.ClientConfig(controllerUser)
 	anyKind, anyKindErr := dynamic.NewForConfig(identity)
 	anyPath, anyPathErr := discovery.NewDiscoveryClientForConfig(identity)
 	collector, collectorErr := podgc.New(shared)
@@ -36,14 +36,14 @@ func (w *wiring) wireHousekeeping(client *loop.Client, objects *census.Census) e
 	for _, c := range []loop.Controller{
 		endpointslice.New(shared), endpointslice.NewLegacy(shared), endpointslice.NewMirror(shared), nodelife.New(shared), collector,
 	} {
-		w.add(c.Name, loop.New(c, client, log).Run)
+		w.Add(c.Name, loop.New(c, client, log).Run)
 	}
 	simulation := loop.New(nodes, simulator, log)
 	for _, key := range simulated.Keys(w.SimulatedNodes) {
 		simulation.Wake(key)
 	}
-	w.add(nodes.Name, simulation.Run)
-	w.add("simulated nodes' events", simulator.Run)
+	w.Add(nodes.Name, simulation.Run)
+	w.Add("simulated nodes' events", simulator.Run)
 
 	scales := scale.Reader{Objects: objects, Client: anyKind}
 	w.addOnFirstUse(client, func() (loop.Controller, error) { return disruption.New(shared, scales), nil },

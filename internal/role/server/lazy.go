@@ -7,12 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/role/parts"
 )
 
 // addOnFirstUse adds a controller that is built, and whose informers start, only
 // once one of the resources has held an object.
 func (w *wiring) addOnFirstUse(client *loop.Client, build func() (loop.Controller, error), resources ...schema.GroupResource) {
-	w.add("controller of "+resources[0].String(), func(ctx context.Context) error {
+	w.Add("controller of "+resources[0].String(), func(ctx context.Context) error {
 		if !w.awaitUse(ctx, resources...) {
 			return nil
 		}
@@ -21,7 +22,7 @@ func (w *wiring) addOnFirstUse(client *loop.Client, build func() (loop.Controlle
 			return err
 		}
 		w.api.Informers().Start(ctx.Done())
-		return loop.New(controller, client, w.logFor("control")).Run(ctx)
+		return loop.New(controller, client, w.LogFor("control")).Run(ctx)
 	})
 }
 
@@ -33,7 +34,7 @@ func (w *wiring) awaitUse(ctx context.Context, resources ...schema.GroupResource
 		if slices.ContainsFunc(resources, func(r schema.GroupResource) bool { return slices.Contains(used, r) }) {
 			return true
 		}
-		if !allClosed(ctx, grown) {
+		if !parts.AllClosed(ctx, grown) {
 			return false
 		}
 	}

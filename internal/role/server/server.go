@@ -6,7 +6,6 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -24,29 +23,21 @@ import (
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/role/node"
+	"cluster.local/proa/internal/role/parts"
 )
 
-// Where a node keeps things, and where it listens.
+// Where a server keeps things, and where it listens.
 const (
-	DataDir     = "/var/lib/proa"
-	pkiDir      = DataDir + "/pki"
-	runDir      = "/run/proa"
-	logDir      = "/var/log/proa"
-	apiPort     = 6443
-	streamsPort = 10250
-	domain      = "cluster.local"
+	DataDir = node.DataDir
+	pkiDir  = DataDir + "/pki"
+	apiPort = 6443
 )
 
 // Config describes a server and its node.
 type Config struct {
-	NodeName             string
-	NodeIP               netip.Addr
-	PodCIDR, ServiceCIDR netip.Prefix
-	Cgroup               string // holds the node's pods
-	ResolvConf           string // names the upstream DNS servers
-	SimulatedNodes       int    // how many to keep beside the real one
-	// Relay is the socket of a local cluster's relay, and empty on a real machine.
-	Relay string
+	Node           node.Config
+	SimulatedNodes int // how many to keep beside the real one
 }
 
 // wiring is what the parts of a server share.
@@ -54,36 +45,22 @@ type wiring struct {
 	Config
 	ca  *pki.Authority
 	api *api.Server
-	log *slog.Logger
+	parts.Set
 
 	metrics http.Handler  // the node's
 	wired   chan struct{} // closed once all parts exist
-
-	parts []part
-	ready []<-chan struct{}
 }
-
-type part struct {
-	name string
-	run  func(context.Context) error
-}
-
-func (w *wiring) add(name string, run func(context.Context) error) {
-	w.parts = append(w.parts, part{name, run})
-}
-
-func (w *wiring) logFor(component string) *slog.Logger { return w.log.With("component", component) }
 
 // Run serves until ctx is cancelled or a part fails. It calls ready once the
 // node takes pods.
 func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error {
 	began := time.Now()
-	lock, err := begin(runDir, log)
+	lock, err := begin(node.RunDir, log)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	w := &wiring{Config: cfg, log: log, wired: make(chan struct{})}
+	w := &wiring{Config: cfg, Set: parts.Set{Log: log}, wired: make(chan struct{})}
 	if err := w.wireAPI(); err != nil {
 		return err
 	}
@@ -98,19 +75,10 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 		}
 		close(w.wired)
 		w.api.Informers().Start(running.Done())
-		for _, p := range w.parts {
-			g.Go(func() error {
-				if err := p.run(running); err != nil {
-					return fmt.Errorf("%s: %w", p.name, err)
-				}
-				return nil
-			})
-		}
-		if allClosed(running, w.ready...) {
+		return w.Run(running, func() {
 			log.Info("server ready", "took", time.Since(began))
 			ready()
-		}
-		return nil
+		})
 	})
 	if err := g.Wait(); ctx.Err() == nil {
 		return err
@@ -126,21 +94,21 @@ func begin(runDir string, log *slog.Logger) (lock *os.File, err error) {
 }
 
 func (w *wiring) wireAPI() error {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(w.NodeIP, apiPort).String())
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(w.Node.IPs[0], apiPort).String())
 	if err != nil {
 		return err
 	}
-	cfg, err := apiConfig(DataDir, logDir, listener, w.ServiceCIDR)
+	cfg, err := apiConfig(DataDir, node.LogDir, listener, w.Node.ServiceCIDRs[0])
 	if err != nil {
 		return err
 	}
 	cfg.Warn = warnings
 	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if allClosed(r.Context(), w.wired) {
+		if parts.AllClosed(r.Context(), w.wired) {
 			w.metrics.ServeHTTP(rw, r)
 		}
 	})}}
-	w.ca, w.api = cfg.CA, api.New(cfg, w.logFor("api"))
+	w.ca, w.api = cfg.CA, api.New(cfg, w.LogFor("api"))
 	return nil
 }
 
@@ -154,7 +122,7 @@ func (w *wiring) awaitDefaultAccount() error {
 // await holds readiness back until an informer has shown n objects that match.
 func (w *wiring) await(informer cache.SharedIndexInformer, n int, matches func(loop.Object) bool) error {
 	seen := make(chan struct{})
-	w.ready = append(w.ready, seen)
+	w.Await(seen)
 	_, err := informer.AddEventHandler(loop.Handler(func(before, after loop.Object) {
 		if before == nil && matches(after) {
 			if n--; n == 0 {
@@ -163,16 +131,4 @@ func (w *wiring) await(informer cache.SharedIndexInformer, n int, matches func(l
 		}
 	}))
 	return err
-}
-
-// allClosed waits for every channel, and returns false if ctx ends first.
-func allClosed(ctx context.Context, channels ...<-chan struct{}) bool {
-	for _, channel := range channels {
-		select {
-		case <-channel:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }

@@ -18,6 +18,7 @@ import (
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/replicaset"
 	"cluster.local/proa/internal/control/statefulset"
+	"cluster.local/proa/internal/role/parts"
 )
 
 // wireWorkloads adds the controllers that make pods.
@@ -41,8 +42,8 @@ func (w *wiring) wireWorkloads(client *loop.Client) error {
 func (w *wiring) wireJobSweeper(client *loop.Client) error {
 	shared, needed := w.api.Informers(), make(chan struct{})
 	need := sync.OnceFunc(func() { close(needed) })
-	w.add("job sweeper", func(ctx context.Context) error {
-		if !allClosed(ctx, needed) {
+	w.Add("job sweeper", func(ctx context.Context) error {
+		if !parts.AllClosed(ctx, needed) {
 			return nil
 		}
 		sweeper, err := job.NewSweeper(shared)
@@ -50,7 +51,7 @@ func (w *wiring) wireJobSweeper(client *loop.Client) error {
 			return err
 		}
 		shared.Start(ctx.Done())
-		return loop.New(sweeper, client, w.logFor("control")).Run(ctx)
+		return loop.New(sweeper, client, w.LogFor("control")).Run(ctx)
 	})
 	_, err := shared.Core().V1().Pods().Informer().AddEventHandler(loop.Handler(func(_, after loop.Object) {
 		if pod, ok := after.(*corev1.Pod); ok && job.Tracked(pod) {

@@ -1,0 +1,64 @@
+// Package parts runs the long-lived components of one process together.
+package parts
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// A Set is filled by the wiring, and then run. It is not safe for concurrent use.
+type Set struct {
+	Log *slog.Logger
+
+	parts []part
+	ready []<-chan struct{}
+}
+
+type part struct {
+	name string
+	run  func(context.Context) error
+}
+
+// Add adds a part. If it fails, all stop.
+func (s *Set) Add(name string, run func(context.Context) error) {
+	s.parts = append(s.parts, part{name, run})
+}
+
+// Await holds the process's readiness back until the channels are closed.
+func (s *Set) Await(ready ...<-chan struct{}) { s.ready = append(s.ready, ready...) }
+
+// LogFor returns a component's logger.
+func (s *Set) LogFor(component string) *slog.Logger { return s.Log.With("component", component) }
+
+// Run runs every part until ctx is cancelled or one fails. It calls ready once
+// all that was awaited has come.
+func (s *Set) Run(ctx context.Context, ready func()) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, p := range s.parts {
+		g.Go(func() error {
+			if err := p.run(ctx); err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+			return nil
+		})
+	}
+	if AllClosed(ctx, s.ready...) {
+		ready()
+	}
+	return g.Wait()
+}
+
+// AllClosed waits for every channel, and returns false if ctx ends first.
+func AllClosed(ctx context.Context, channels ...<-chan struct{}) bool {
+	for _, channel := range channels {
+		select {
+		case <-channel:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
