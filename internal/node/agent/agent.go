@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -31,16 +32,19 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/node/stats"
 	"cluster.local/proa/internal/node/volume"
 )
 
 // Config describes the node.
 type Config struct {
-	NodeName      string
-	NodeIP        netip.Addr
-	StreamsPort   uint16 // where the node serves logs and exec
-	PodCIDR       netip.Prefix
-	ClusterDNS    netip.Addr
+	Options
+	NodeName string
+	// Each of these lists has an item for each IP family, the primary one first.
+	NodeIPs       []netip.Addr
+	PodCIDRs      []netip.Prefix
+	ClusterDNS    []netip.Addr
+	Port          uint16 // of the node's endpoints
 	ClusterDomain string
 	ResolvConf    string // the node's own
 	RootDir       string // on disk: /var/lib/kubelet
@@ -61,18 +65,22 @@ type Runtime interface {
 
 // An Agent is the Kubernetes side of a node.
 type Agent struct {
-	cfg      Config
-	client   kubernetes.Interface
-	runtime  Runtime
-	pods     cache.SharedIndexInformer
-	nodes    corelisters.NodeLister
-	services corelisters.ServiceLister
-	loaded   cache.DoneChecker // the Services
-	log      *slog.Logger
-	ready    chan struct{}
+	cfg         Config
+	client      kubernetes.Interface
+	runtime     Runtime
+	pods        cache.SharedIndexInformer
+	nodes       cache.SharedIndexInformer
+	services    corelisters.ServiceLister
+	loaded      cache.DoneChecker // the Services
+	log         *slog.Logger
+	ready       chan struct{}
+	stats       *stats.Collector
+	ips         atomic.Pointer[[]string]
+	nodeChanged chan struct{}
 
 	// Set by Run before any worker starts.
 	node        podspec.Node
+	described   corev1.NodeStatus // the part that never changes
 	runtimeName string
 	volumes     *volume.Manager
 	events      record.EventRecorder
@@ -86,10 +94,52 @@ type Agent struct {
 // New returns an agent that is not yet running.
 func New(cfg Config, client kubernetes.Interface, shared informers.SharedInformerFactory, runtime Runtime, log *slog.Logger) *Agent {
 	core := shared.Core().V1()
-	return &Agent{
+	a := &Agent{
 		cfg: cfg, client: client, runtime: runtime, log: log,
-		nodes: core.Nodes().Lister(), pods: core.Pods().Informer(), services: core.Services().Lister(), loaded: core.Services().Informer().HasSyncedChecker(),
-		ready: make(chan struct{}), workers: map[types.UID]*worker{}, exited: make(chan struct{}),
+		nodes: core.Nodes().Informer(), pods: core.Pods().Informer(), services: core.Services().Lister(), loaded: core.Services().Informer().HasSyncedChecker(),
+		ready: make(chan struct{}), workers: map[types.UID]*worker{}, exited: make(chan struct{}), nodeChanged: make(chan struct{}, 1),
+	}
+	a.stats = &stats.Collector{NodeName: cfg.NodeName, RootDir: cfg.RootDir, LogDir: cfg.PodLogDir, Runtime: runtime, Pods: a.measured}
+	a.SetIPs(cfg.NodeIPs)
+	return a
+}
+
+// Stats measures the node and its pods.
+func (a *Agent) Stats() *stats.Collector { return a.stats }
+
+func (a *Agent) measured() (pods []stats.Pod) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, w := range a.workers {
+		w.mu.Lock()
+		if !w.gone {
+			pods = append(pods, stats.Pod{Pod: w.pod, Runtime: a.runtime, Volumes: w.volumes.Folders(w.pod)})
+		}
+		w.mu.Unlock()
+	}
+	return pods
+}
+
+// SetIPs changes the node's addresses.
+func (a *Agent) SetIPs(addresses []netip.Addr) {
+	var ips []string
+	for _, address := range addresses {
+		ips = append(ips, address.String())
+	}
+	a.ips.Store(&ips)
+	signal(a.nodeChanged)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, w := range a.workers {
+		w.poke()
+	}
+}
+
+// signal fills a channel that has room for one.
+func signal(wanted chan<- struct{}) {
+	select {
+	case wanted <- struct{}{}:
+	default:
 	}
 }
 
@@ -98,14 +148,13 @@ func (a *Agent) Ready() <-chan struct{} { return a.ready }
 
 // Run works until ctx is cancelled. Containers go on running after it.
 func (a *Agent) Run(ctx context.Context) error {
-	node, err := a.describeNode(ctx)
-	if err != nil {
+	if err := a.describeNode(ctx); err != nil {
 		return err
 	}
 	resolver, _ := os.ReadFile(a.cfg.ResolvConf) // a machine without one resolves no outside name
 	a.node = podspec.Node{
-		IP: a.cfg.NodeIP, ClusterDNS: a.cfg.ClusterDNS, ClusterDomain: a.cfg.ClusterDomain,
-		Resolver: podspec.ParseResolver(string(resolver)), Allocatable: node.Status.Allocatable, LogDir: a.cfg.PodLogDir,
+		ClusterDNS: a.cfg.ClusterDNS, ClusterDomain: a.cfg.ClusterDomain,
+		Resolver: podspec.ParseResolver(string(resolver)), Allocatable: a.described.Allocatable, LogDir: a.cfg.PodLogDir,
 	}
 	a.volumes = volume.NewManager(filepath.Join(a.cfg.RootDir, "pods"), filepath.Join(a.cfg.RunDir, "pods"), a.client, a.node)
 	defer a.volumes.Close()
@@ -128,7 +177,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		if err := a.followPods(ctx); err != nil {
 			return err
 		}
-		return a.keepRegistered(ctx, node)
+		return a.keepRegistered(ctx)
 	})
 	if err := g.Wait(); !errors.Is(context.Cause(ctx), context.Canceled) {
 		return err

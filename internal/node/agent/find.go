@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cluster.local/proa/internal/node/podspec"
 )
 
 // A Run is one start of a container, as logs and exec need it.
@@ -24,7 +26,7 @@ func (a *Agent) FindRun(ctx context.Context, namespace, name, container string, 
 	}
 	runs := slices.DeleteFunc(v.runs[container], func(r run) bool { return !r.running() && !r.exited() })
 	reason, waiting := reasonCreating, false
-	for _, status := range allStatuses(v.pod) {
+	for _, status := range podspec.Statuses(v.pod) {
 		if status.Name == container && status.State.Waiting != nil {
 			reason, waiting = status.State.Waiting.Reason, true
 		}

@@ -24,10 +24,6 @@ type monitor struct {
 	stop func()
 }
 
-func allStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
-	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
-}
-
 // addHealth keeps a monitor on each running container, and puts its findings in the view.
 func (w *worker) addHealth(ctx context.Context, v *view) {
 	w.mu.Lock()
@@ -60,12 +56,12 @@ func (w *worker) addHealth(ctx context.Context, v *view) {
 func (w *worker) startMonitor(ctx context.Context, v *view, c *corev1.Container, r run) monitor {
 	pod := v.pod
 	m := &probe.Monitor{
-		Target: w.target(c, r.id, v.ip), Container: c, StartedAt: r.started, Changed: w.poke,
+		Target: w.target(c, r.id, v.ip()), Container: c, StartedAt: r.started, Changed: w.poke,
 		Unhealthy: func(name string, err error) {
 			w.events.Eventf(pod, corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", name, err)
 		},
 	}
-	for _, status := range allStatuses(pod) {
+	for _, status := range podspec.Statuses(pod) {
 		if strings.HasSuffix(status.ContainerID, r.id) {
 			m.Known = probe.Health{Started: ptr.Deref(status.Started, false), Ready: status.Ready}
 		}

@@ -3,173 +3,163 @@ package agent
 import (
 	"context"
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/podstate"
 )
 
-const (
-	maxPods       = 110
-	leaseDuration = 40 * time.Second
-)
+// apiPatience bounds each request, since an API that is away may not say so.
+const apiPatience = 10 * time.Second
 
-// describeNode returns the Node object for this machine.
-func (a *Agent) describeNode(ctx context.Context) (*corev1.Node, error) {
+// describeNode learns what does not change about this machine.
+func (a *Agent) describeNode(ctx context.Context) (err error) {
 	version, err := a.runtime.Version(ctx, &cri.VersionRequest{})
 	if err != nil {
-		return nil, fmt.Errorf("ask the runtime for its version: %w", err)
+		return fmt.Errorf("ask the runtime for its version: %w", err)
 	}
 	a.runtimeName = version.RuntimeName
-	capacity, err := measureCapacity(a.cfg.RootDir)
-	if err != nil {
-		return nil, fmt.Errorf("measure the machine: %w", err)
+	s := &a.described
+	s.DaemonEndpoints.KubeletEndpoint.Port, s.NodeInfo = int32(a.cfg.Port), describeSystem(a.cfg.Version)
+	s.NodeInfo.ContainerRuntimeVersion = version.RuntimeName + "://" + version.RuntimeVersion
+	if s.Capacity, err = measureCapacity(a.cfg); err != nil {
+		return fmt.Errorf("measure the machine: %w", err)
 	}
-	now := metav1.Now()
-	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: a.cfg.NodeName, Labels: map[string]string{
-			corev1.LabelHostname: a.cfg.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
-		}},
-		Spec: corev1.NodeSpec{PodCIDR: a.cfg.PodCIDR.String(), PodCIDRs: []string{a.cfg.PodCIDR.String()}},
-		Status: corev1.NodeStatus{
-			Capacity: capacity, Allocatable: capacity,
-			Addresses: []corev1.NodeAddress{
-				{Type: corev1.NodeInternalIP, Address: a.cfg.NodeIP.String()}, {Type: corev1.NodeHostName, Address: a.cfg.NodeName},
-			},
-			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(a.cfg.StreamsPort)}},
-			Conditions: []corev1.NodeCondition{{
-				Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "proa is running pods",
-				LastHeartbeatTime: now, LastTransitionTime: now,
-			}},
-			NodeInfo: corev1.NodeSystemInfo{
-				MachineID: readLine("/etc/machine-id", ""), BootID: readLine("/proc/sys/kernel/random/boot_id", ""),
-				KernelVersion: readLine("/proc/sys/kernel/osrelease", ""), OSImage: readLine("/etc/os-release", "PRETTY_NAME="),
-				OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH, KubeletVersion: a.cfg.Version,
-				ContainerRuntimeVersion: version.RuntimeName + "://" + version.RuntimeVersion,
-			},
-		},
-	}, nil
+	s.Allocatable, err = allocatable(s.Capacity, a.cfg.Reserved)
+	return err
 }
 
-func measureCapacity(rootDir string) (corev1.ResourceList, error) {
-	var memory unix.Sysinfo_t
-	var disk unix.Statfs_t
-	if err := os.MkdirAll(rootDir, 0o750); err != nil {
-		return nil, err
-	}
-	if err := unix.Sysinfo(&memory); err != nil {
-		return nil, err
-	}
-	if err := unix.Statfs(rootDir, &disk); err != nil {
-		return nil, err
-	}
-	return corev1.ResourceList{
-		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-		corev1.ResourceMemory:           *resource.NewQuantity(int64(memory.Totalram)*int64(memory.Unit), resource.BinarySI),
-		corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks)*disk.Bsize, resource.BinarySI),
-		corev1.ResourcePods:             *resource.NewQuantity(maxPods, resource.DecimalSI),
-	}, nil
-}
-
-// readLine returns the rest of the first line with the prefix, or "" if the
-// machine has no such thing.
-func readLine(path, prefix string) string {
-	data, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(data)) {
-		if rest, ok := strings.CutPrefix(line, prefix); ok {
-			return strings.Trim(rest, "\"\r\n")
+// renderStatus returns the node's status as it should read, with what others
+// have added to the stored one: conditions, and resources that they advertise.
+func (a *Agent) renderStatus(stored *corev1.Node) corev1.NodeStatus {
+	node := corev1.Node{Status: *a.described.DeepCopy()}
+	s := &node.Status
+	for name, amount := range stored.Status.Capacity {
+		if strings.Contains(string(name), "/") {
+			s.Capacity[name], s.Allocatable[name] = amount, amount
 		}
 	}
-	return ""
+	for _, ip := range *a.ips.Load() {
+		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip})
+	}
+	s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: a.cfg.NodeName})
+	s.Conditions = append(s.Conditions, stored.Status.Conditions...)
+	setNodeCondition(&node, corev1.NodeReady, true, objection{"KubeletReady", "proa is running pods"})
+	return *s
 }
 
-// keepRegistered stores the Node, and then renews its lease until ctx ends.
-func (a *Agent) keepRegistered(ctx context.Context, want *corev1.Node) error {
-	node, err := a.register(ctx, want)
-	if err != nil {
-		return fmt.Errorf("register node %s: %w", want.Name, err)
+func setNodeCondition(node *corev1.Node, kind corev1.NodeConditionType, holds bool, why objection) {
+	c := podstate.NodeCondition(node, kind)
+	if c == nil {
+		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: kind})
+		c = &node.Status.Conditions[len(node.Status.Conditions)-1]
+	}
+	if c.Status != truth(holds) {
+		now := stamp(time.Now())
+		c.Status, c.LastTransitionTime, c.LastHeartbeatTime = truth(holds), now, now
+	}
+	c.Reason, c.Message = why.reason, why.message
+}
+
+func truth(holds bool) corev1.ConditionStatus {
+	if holds {
+		return corev1.ConditionTrue
+	}
+	return corev1.ConditionFalse
+}
+
+// keepRegistered stores the Node, and then keeps its status and its lease up to
+// date until ctx ends. It fails only if the API will never take the node.
+func (a *Agent) keepRegistered(ctx context.Context) error {
+	node, err := a.register(ctx)
+	for ; err != nil; node, err = a.register(ctx) {
+		if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || ctx.Err() != nil {
+			return fmt.Errorf("register node %s: %w", a.cfg.NodeName, err)
+		}
+		a.log.Warn("node not registered", "error", err)
+		pause(ctx, retryPass)
 	}
 	close(a.ready)
-	leases := a.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: []metav1.OwnerReference{
-			{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
-		}},
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: ptr.To(int32(leaseDuration.Seconds()))},
+	a.running.Go(func() { a.renewLease(ctx, node) })
+	changed := func(obj any) {
+		if obj.(*corev1.Node).Name == a.cfg.NodeName {
+			signal(a.nodeChanged)
+		}
+	}
+	if _, err := a.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, after any) { changed(after) }}); err != nil {
+		return err
 	}
 	for {
-		lease.Spec.RenewTime = ptr.To(metav1.NowMicro())
-		var stored *coordinationv1.Lease
-		if lease.ResourceVersion != "" {
-			stored, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-		} else if stored, err = leases.Create(ctx, lease, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
-			if stored, err = leases.Get(ctx, lease.Name, metav1.GetOptions{}); err == nil {
-				lease.ResourceVersion = stored.ResourceVersion
-				continue
-			}
-		}
-		if lease.ResourceVersion = ""; err == nil {
-			lease.ResourceVersion = stored.ResourceVersion
-		} else if ctx.Err() == nil {
-			a.log.Warn("node lease not renewed", "error", err)
-		}
 		select {
-		case <-time.After(leaseDuration / 4):
+		case <-a.nodeChanged:
 		case <-ctx.Done():
 			return nil
 		}
-		a.correctStatus(ctx, want)
+		if known := a.storedNode(); known == nil || equality.Semantic.DeepEqual(known.Status, a.renderStatus(known)) {
+			continue
+		}
+		if _, err := a.updateNode(ctx, nil); err != nil && ctx.Err() == nil {
+			a.log.Warn("node status not stored", "error", err) // the lease's next renewal brings another try
+		}
 	}
 }
 
-// correctStatus speaks up if the node has been given up for lost, or has been
-// given a resource that is not yet allocatable.
-func (a *Agent) correctStatus(ctx context.Context, want *corev1.Node) {
-	node, err := a.nodes.Get(want.Name)
-	if err != nil || podstate.NodeReady(node) && equality.Semantic.DeepEqual(node.Status.Capacity, node.Status.Allocatable) {
-		return
-	}
-	if !podstate.NodeReady(node) {
-		want.Status.Conditions[0].LastTransitionTime = metav1.Now()
-	}
-	if _, err := a.register(ctx, want); err != nil && ctx.Err() == nil {
-		a.log.Warn("node status not stored", "error", err)
-	}
+// storedNode returns the Node as last heard of, or nil.
+func (a *Agent) storedNode() *corev1.Node {
+	obj, _, _ := a.nodes.GetStore().GetByKey(a.cfg.NodeName) // a cache does not fail
+	node, _ := obj.(*corev1.Node)
+	return node
 }
 
-// register creates the Node, or updates the one there, keeping what users added.
-func (a *Agent) register(ctx context.Context, want *corev1.Node) (node *corev1.Node, err error) {
-	nodes := a.client.CoreV1().Nodes()
-	if node, err = nodes.Create(ctx, want, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+// register creates the Node, or updates the one there.
+func (a *Agent) register(ctx context.Context) (*corev1.Node, error) {
+	want := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: a.cfg.NodeName, Labels: labels.Merge(labels.Set{
+			corev1.LabelHostname: a.cfg.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
+		}, a.cfg.Labels)},
+		Spec: corev1.NodeSpec{Taints: a.cfg.Taints},
+	}
+	for _, cidr := range a.cfg.PodCIDRs {
+		want.Spec.PodCIDR, want.Spec.PodCIDRs = a.cfg.PodCIDRs[0].String(), append(want.Spec.PodCIDRs, cidr.String())
+	}
+	want.Status = a.renderStatus(want)
+	creating, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	if node, err := a.client.CoreV1().Nodes().Create(creating, want, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		return node, err
 	}
+	return a.updateNode(ctx, want.Labels)
+}
+
+func (a *Agent) updateNode(ctx context.Context, more labels.Set) (node *corev1.Node, err error) {
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	nodes := a.client.CoreV1().Nodes()
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		if node, err = nodes.Get(ctx, want.Name, metav1.GetOptions{}); err != nil {
+		if node, err = nodes.Get(ctx, a.cfg.NodeName, metav1.GetOptions{}); err != nil {
 			return err
 		}
-		status := want.Status.DeepCopy()
-		for name, amount := range node.Status.Capacity {
-			if strings.Contains(string(name), "/") { // an extended resource, which someone else advertises
-				status.Capacity[name], status.Allocatable[name] = amount, amount
-			}
-		}
-		node.Labels, node.Status = labels.Merge(node.Labels, want.Labels), *status
+		node.Labels, node.Status = labels.Merge(node.Labels, more), a.renderStatus(node)
 		node, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		return err
 	})
 	return node, err
+}
+
+// pause waits for d, or until ctx ends.
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
 }

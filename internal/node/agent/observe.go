@@ -53,10 +53,17 @@ type view struct {
 	gone bool
 	// sandbox is the one that works, if any, and stale are all others.
 	sandbox  string
-	ip       string
+	ips      []string
 	stale    []string
 	runs     map[string][]run // by container, newest first
 	setbacks map[string]setback
+}
+
+func (v *view) ip() string {
+	if len(v.ips) == 0 {
+		return ""
+	}
+	return v.ips[0]
 }
 
 // last returns a container's newest run.
@@ -81,7 +88,7 @@ func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
 			continue
 		}
 		v.sandbox = sandbox.Id
-		if v.ip, err = a.sandboxIP(ctx, pod, sandbox.Id); err != nil {
+		if v.ips, err = a.sandboxIPs(ctx, pod, sandbox.Id); err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +104,7 @@ func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
 		name := container.Metadata.Name
 		v.runs[name] = append(v.runs[name], runOf(answer.Status, container.PodSandboxId))
 	}
-	for _, status := range allStatuses(pod) {
+	for _, status := range podspec.Statuses(pod) {
 		v.recall(status)
 	}
 	for _, runs := range v.runs {
@@ -106,12 +113,18 @@ func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
 	return v, nil
 }
 
-func (a *Agent) sandboxIP(ctx context.Context, pod *corev1.Pod, id string) (string, error) {
+func (a *Agent) sandboxIPs(ctx context.Context, pod *corev1.Pod, id string) (ips []string, err error) {
 	if pod.Spec.HostNetwork {
-		return a.cfg.NodeIP.String(), nil
+		return *a.ips.Load(), nil
 	}
 	answer, err := a.runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
-	return answer.GetStatus().GetNetwork().GetIp(), err
+	if network := answer.GetStatus().GetNetwork(); network.GetIp() != "" {
+		ips = append(ips, network.Ip)
+		for _, more := range network.AdditionalIps {
+			ips = append(ips, more.Ip)
+		}
+	}
+	return ips, err
 }
 
 func runOf(status *cri.ContainerStatus, sandbox string) run {

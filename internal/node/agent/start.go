@@ -90,18 +90,19 @@ func (w *worker) preparePod(ctx context.Context, v *view) (pod *corev1.Pod, sand
 	if err := w.prepareVolumes(ctx, v.pod); err != nil {
 		return nil, "", &startError{reasonCreating, "FailedMount", err}
 	}
-	sandbox, ip := v.sandbox, v.ip
+	sandbox, ips := v.sandbox, v.ips
 	if sandbox == "" {
 		var err error
 		if sandbox, err = w.runSandbox(ctx, v); err == nil {
-			ip, err = w.sandboxIP(ctx, v.pod, sandbox)
+			ips, err = w.sandboxIPs(ctx, v.pod, sandbox)
 		}
 		if err != nil {
 			return nil, "", &startError{reasonCreating, "FailedCreatePodSandBox", fmt.Errorf("failed to create pod sandbox: %s", status.Convert(err).Message())}
 		}
 	}
 	addressed := *v.pod
-	addressed.Status.PodIP, addressed.Status.HostIP = ip, w.cfg.NodeIP.String()
+	setHostIPs(&addressed.Status, *w.ips.Load())
+	setPodIPs(&addressed.Status, ips)
 	return &addressed, sandbox, nil
 }
 

@@ -16,20 +16,18 @@ import (
 // A reporter renders a pod's status.
 type reporter struct {
 	*view
-	hostIP, runtimeName string
-	now                 time.Time
+	hostIPs     []string
+	runtimeName string
+	now         time.Time
 }
 
 // status returns the pod's status as it should read now.
 func (p reporter) status() corev1.PodStatus {
 	status := *p.pod.Status.DeepCopy()
 	status.ObservedGeneration = p.pod.Generation
-	status.HostIP, status.HostIPs = p.hostIP, []corev1.HostIP{{IP: p.hostIP}}
-	if p.ip != "" || !p.ending(p.now) {
-		status.PodIP, status.PodIPs = p.ip, nil
-	}
-	if p.ip != "" {
-		status.PodIPs = []corev1.PodIP{{IP: p.ip}}
+	setHostIPs(&status, p.hostIPs)
+	if len(p.ips) > 0 || !p.ending(p.now) {
+		setPodIPs(&status, p.ips)
 	}
 	if status.StartTime == nil {
 		status.StartTime = ptr.To(stamp(p.now))
@@ -47,6 +45,20 @@ func (p reporter) status() corev1.PodStatus {
 	}
 	p.setConditions(&status)
 	return status
+}
+
+func setHostIPs(status *corev1.PodStatus, ips []string) {
+	status.HostIP, status.HostIPs = "", nil
+	for _, ip := range ips {
+		status.HostIP, status.HostIPs = ips[0], append(status.HostIPs, corev1.HostIP{IP: ip})
+	}
+}
+
+func setPodIPs(status *corev1.PodStatus, ips []string) {
+	status.PodIP, status.PodIPs = "", nil
+	for _, ip := range ips {
+		status.PodIP, status.PodIPs = ips[0], append(status.PodIPs, corev1.PodIP{IP: ip})
+	}
 }
 
 func (p reporter) setPhase(status *corev1.PodStatus) {

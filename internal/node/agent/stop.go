@@ -58,7 +58,7 @@ func (w *worker) preStop(ctx context.Context, v *view, s stop, deadline time.Tim
 	}
 	hookCtx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	if err := w.target(c, s.run.id, v.ip).Hook(hookCtx, c.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
+	if err := w.target(c, s.run.id, v.ip()).Hook(hookCtx, c.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
 		w.events.Eventf(v.pod, corev1.EventTypeWarning, "FailedPreStopHook", "PreStopHook failed: %v", err)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/volume"
 )
 
@@ -68,12 +69,7 @@ func newWorker(a *Agent, pod *corev1.Pod) *worker {
 	return w
 }
 
-func (w *worker) poke() {
-	select {
-	case w.poked <- struct{}{}:
-	default:
-	}
-}
+func (w *worker) poke() { signal(w.poked) }
 
 // offer takes a form of the pod, unless it has a newer one.
 func (w *worker) offer(pod *corev1.Pod, gone bool) {
@@ -209,7 +205,7 @@ func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) error {
 // report stores the pod's status if it has changed.
 func (w *worker) report(ctx context.Context, v *view) error {
 	updated := *v.pod
-	updated.Status = reporter{view: v, hostIP: w.cfg.NodeIP.String(), runtimeName: w.runtimeName, now: time.Now()}.status()
+	updated.Status = reporter{view: v, hostIPs: *w.ips.Load(), runtimeName: w.runtimeName, now: time.Now()}.status()
 	if v.gone || equality.Semantic.DeepEqual(updated.Status, v.pod.Status) {
 		return nil
 	}
@@ -228,7 +224,7 @@ func (w *worker) report(ctx context.Context, v *view) error {
 func (w *worker) reportBackOffs(before, after *corev1.Pod) {
 	backingOff := func(pod *corev1.Pod) map[string]bool {
 		names := map[string]bool{}
-		for _, c := range allStatuses(pod) {
+		for _, c := range podspec.Statuses(pod) {
 			names[c.Name] = c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff"
 		}
 		return names

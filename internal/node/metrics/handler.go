@@ -1,14 +1,18 @@
-// Package metrics serves metrics.k8s.io for one node, so that `kubectl top` and
-// autoscalers work with nothing installed. It takes no sample until it is asked.
+// Package metrics serves metrics.k8s.io in a server, so that `kubectl top` and
+// autoscalers work with nothing installed. It asks the nodes for samples only
+// when it is asked itself, and leaves out a node that does not answer.
 package metrics
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,7 +21,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	metricsapi "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 )
 
@@ -31,15 +34,21 @@ func Resources() []metav1.APIResource {
 }
 
 type handler struct {
-	sampler
-	node  string
+	reach func(node string) http.RoundTripper
 	nodes corelisters.NodeLister
 	pods  corelisters.PodLister
+
+	mu       sync.Mutex
+	samplers map[string]*sampler // by node
 }
 
-// Handler answers requests that the API server has authorised.
-func Handler(node string, runtime cri.RuntimeServiceServer, shared informers.SharedInformerFactory) http.Handler {
-	h := &handler{sampler: sampler{runtime: runtime}, node: node, nodes: shared.Core().V1().Nodes().Lister(), pods: shared.Core().V1().Pods().Lister()}
+// measures are by node.
+type measures map[string]measure
+
+// Handler answers requests that the API server has authorised. reach returns the
+// way to a node's endpoints, or nil if it has none.
+func Handler(reach func(node string) http.RoundTripper, shared informers.SharedInformerFactory) http.Handler {
+	h := &handler{reach: reach, nodes: shared.Core().V1().Nodes().Lister(), pods: shared.Core().V1().Pods().Lister()}
 	mux, root := http.NewServeMux(), "GET /apis/"+Version.String()
 	for _, path := range []string{"/nodes", "/nodes/{name}"} {
 		mux.Handle(root+path, serve(h, "nodes", "NodeMetrics", h.nodeMetrics))
@@ -58,24 +67,58 @@ func objectMeta(of metav1.Object, m measure) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: of.GetNamespace(), Name: of.GetName(), Labels: of.GetLabels(), CreationTimestamp: metav1.NewTime(m.at)}
 }
 
-func (h *handler) nodeMetrics(m measure, _ string) []*metricsapi.NodeMetrics {
-	node, err := h.nodes.Get(h.node)
-	if err != nil {
-		return nil
+// measure asks all nodes at once. It fails only if all of them do.
+func (h *handler) measure(ctx context.Context) (all measures, err error) {
+	all = measures{}
+	nodes, _ := h.nodes.List(labels.Everything()) // a cache does not fail
+	var asking sync.WaitGroup
+	h.mu.Lock()
+	samplers := map[string]*sampler{}
+	for _, node := range nodes {
+		if transport := h.reach(node.Name); transport != nil {
+			s := cmp.Or(h.samplers[node.Name], &sampler{})
+			samplers[node.Name] = s
+			asking.Go(func() {
+				m, failure := s.measure(ctx, transport)
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				if failure != nil {
+					err = fmt.Errorf("measure node %s: %w", node.Name, failure)
+				} else {
+					all[node.Name] = m
+				}
+			})
+		}
 	}
-	return []*metricsapi.NodeMetrics{{
-		TypeMeta: typeMeta("NodeMetrics"), ObjectMeta: objectMeta(node, m),
-		Timestamp: metav1.NewTime(m.at), Window: metav1.Duration{Duration: m.window}, Usage: m.node,
-	}}
+	h.samplers = samplers
+	h.mu.Unlock()
+	if asking.Wait(); len(all) > 0 {
+		return all, nil
+	}
+	return nil, err
 }
 
-func (h *handler) podMetrics(m measure, namespace string) (items []*metricsapi.PodMetrics) {
+func (h *handler) nodeMetrics(all measures, _ string) (items []*metricsapi.NodeMetrics) {
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if node, err := h.nodes.Get(name); err == nil {
+			m := all[name]
+			items = append(items, &metricsapi.NodeMetrics{
+				TypeMeta: typeMeta("NodeMetrics"), ObjectMeta: objectMeta(node, m),
+				Timestamp: metav1.NewTime(m.at), Window: metav1.Duration{Duration: m.window}, Usage: m.node,
+			})
+		}
+	}
+	return items
+}
+
+func (h *handler) podMetrics(all measures, namespace string) (items []*metricsapi.PodMetrics) {
 	pods, _ := h.pods.Pods(namespace).List(labels.Everything()) // a cache does not fail
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	for _, pod := range pods {
-		usage, measured := m.pods[string(pod.UID)]
+		m := all[pod.Spec.NodeName] // so that no node speaks for another's pods
+		usage, measured := m.pods[podName{pod.Namespace, pod.Name}]
 		if !measured {
 			continue
 		}
@@ -91,7 +134,7 @@ func (h *handler) podMetrics(m measure, namespace string) (items []*metricsapi.P
 }
 
 // serve answers a get or a list with those of the items that it asks for.
-func serve[T metav1.Object](h *handler, resource, kind string, all func(m measure, namespace string) []T) http.HandlerFunc {
+func serve[T metav1.Object](h *handler, resource, kind string, all func(m measures, namespace string) []T) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		byLabel, labelErr := labels.Parse(r.FormValue("labelSelector"))
 		byField, fieldErr := fields.ParseSelector(r.FormValue("fieldSelector"))

@@ -35,12 +35,24 @@ func Field(pod *corev1.Pod, path string) (string, error) {
 		return pod.Spec.NodeName, nil
 	case "spec.serviceAccountName":
 		return pod.Spec.ServiceAccountName, nil
-	case "status.hostIP", "status.hostIPs":
+	case "status.hostIP":
 		return pod.Status.HostIP, nil
-	case "status.podIP", "status.podIPs":
+	case "status.podIP":
 		return pod.Status.PodIP, nil
+	case "status.hostIPs":
+		return commas(pod.Status.HostIPs, func(a corev1.HostIP) string { return a.IP }), nil
+	case "status.podIPs":
+		return commas(pod.Status.PodIPs, func(a corev1.PodIP) string { return a.IP }), nil
 	}
 	return "", fmt.Errorf("unsupported fieldPath: %s", path)
+}
+
+func commas[T any](items []T, text func(T) string) string {
+	var words []string
+	for _, item := range items {
+		words = append(words, text(item))
+	}
+	return strings.Join(words, ",")
 }
 
 // ResourceField returns a container's request or limit, rounded up to whole

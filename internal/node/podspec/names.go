@@ -16,7 +16,9 @@ func Hosts(pod *corev1.Pod, node Node) []byte {
 	if pod.Spec.HostNetwork {
 		short, full = pod.Spec.NodeName, ""
 	}
-	hosts = fmt.Appendf(hosts, "%s\t%s\n", pod.Status.PodIP, strings.TrimSpace(full+"\t"+short))
+	for _, address := range pod.Status.PodIPs {
+		hosts = fmt.Appendf(hosts, "%s\t%s\n", address.IP, strings.TrimSpace(full+"\t"+short))
+	}
 	for _, alias := range pod.Spec.HostAliases {
 		hosts = fmt.Appendf(hosts, "%s\t%s\n", alias.IP, strings.Join(alias.Hostnames, "\t"))
 	}
@@ -54,7 +56,9 @@ func resolver(pod *corev1.Pod, node Node) *cri.DNSConfig {
 		config.Options = slices.Clone(node.Resolver.GetOptions())
 	default:
 		domain := node.ClusterDomain
-		config.Servers = []string{node.ClusterDNS.String()}
+		for _, server := range node.ClusterDNS {
+			config.Servers = append(config.Servers, server.String())
+		}
 		config.Searches = appendNew([]string{pod.Namespace + ".svc." + domain, "svc." + domain, domain}, node.Resolver.GetSearches())
 		config.Options = []string{"ndots:5"}
 	}

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,8 +24,7 @@ const PodUIDLabel = "io.kubernetes.pod.uid"
 
 // A Node is what a pod takes from the node that it runs on.
 type Node struct {
-	IP            netip.Addr
-	ClusterDNS    netip.Addr
+	ClusterDNS    []netip.Addr
 	ClusterDomain string
 	Resolver      *cri.DNSConfig // the node's own
 	Allocatable   corev1.ResourceList
@@ -89,6 +89,11 @@ func Containers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 	}
 }
 
+// Statuses returns those of all the pod's containers.
+func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
+}
+
 // Container returns the configuration of one run of a container, but for its
 // mounts. env is the result of Environment.
 func Container(pod *corev1.Pod, c *corev1.Container, attempt int32, image *cri.Image, env Env) (*cri.ContainerConfig, error) {
@@ -140,18 +145,7 @@ func namespaces(pod *corev1.Pod) *cri.NamespaceOption {
 
 // limits turns requests and limits into cgroup settings.
 func limits(pod *corev1.Pod, c *corev1.Container) *cri.LinuxContainerResources {
-	const (
-		period, shortestQuota    = 100_000, 1000 // microseconds
-		fewestShares, mostShares = 2, 262_144
-	)
-	resources := &cri.LinuxContainerResources{
-		CpuShares:          min(max(c.Resources.Requests.Cpu().MilliValue()*1024/1000, fewestShares), mostShares),
-		MemoryLimitInBytes: c.Resources.Limits.Memory().Value(),
-	}
-	resources.MemorySwapLimitInBytes = resources.MemoryLimitInBytes // no swap
-	if milli := c.Resources.Limits.Cpu().MilliValue(); milli > 0 {
-		resources.CpuPeriod, resources.CpuQuota = period, max(milli*period/1000, shortestQuota)
-	}
+	resources := Cgroup(c.Resources)
 	// When memory runs out, the kernel takes those who were promised least.
 	switch pod.Status.QOSClass {
 	case corev1.PodQOSBestEffort:

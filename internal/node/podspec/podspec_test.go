@@ -23,7 +23,7 @@ func TestExpand(t *testing.T) {
 
 func TestResolver(t *testing.T) {
 	node := Node{
-		ClusterDNS: netip.MustParseAddr("10.96.0.10"), ClusterDomain: "cluster.local",
+		ClusterDNS: []netip.Addr{netip.MustParseAddr("10.96.0.10")}, ClusterDomain: "cluster.local",
 		Resolver: ParseResolver("\ufeffnameserver 192.0.2.1 # office\r\nsearch corp.example\r\n"),
 	}
 	for name, test := range map[string]struct {

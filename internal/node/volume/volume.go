@@ -113,6 +113,17 @@ func (s *Set) path(v corev1.Volume) string {
 	return filepath.Join(s.memory, "volumes", v.Name)
 }
 
+// Folders returns where the volumes are that the node has made, by name.
+func (s *Set) Folders(pod *corev1.Pod) map[string]string {
+	folders := map[string]string{}
+	for _, v := range pod.Spec.Volumes {
+		if v.EmptyDir != nil || asProjected(v) != nil {
+			folders[v.Name] = s.path(v)
+		}
+	}
+	return folders
+}
+
 // Remove deletes the pod's volumes. No container may be using them.
 func (s *Set) Remove() error {
 	s.mu.Lock()

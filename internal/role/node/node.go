@@ -66,8 +66,10 @@ type Cluster struct {
 
 // A Node is what the rest of the process may ask of a wired node.
 type Node struct {
-	// Metrics answers for metrics.k8s.io.
-	Metrics http.Handler
+	// Endpoints are the kubelet's paths, with no check of who asks.
+	Endpoints http.Handler
+	// SetIPs tells the cluster that the node's addresses have changed.
+	SetIPs func([]netip.Addr)
 }
 
 type wiring struct {

@@ -2,31 +2,37 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 
 	"github.com/spf13/pflag"
 
 	"cluster.local/proa/internal/node/agent"
+	"cluster.local/proa/internal/node/gate"
 	"cluster.local/proa/internal/node/image"
-	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/node/runtime"
 	"cluster.local/proa/internal/node/streams"
 	"cluster.local/proa/internal/role/parts"
 	"cluster.local/proa/internal/version"
 )
 
-const streamsPort = 10250
+const endpointsPort = 10250
 
 // PodOptions are the choices for the agent.
-type PodOptions struct{}
+type PodOptions struct {
+	agent agent.Options
+}
 
-func (o *PodOptions) flags(*pflag.FlagSet) {}
+func (o *PodOptions) flags(flags *pflag.FlagSet) {
+	o.agent.Flags(flags)
+}
 
 func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, networkReady []<-chan struct{}) (Node, error) {
 	pods := agent.New(agent.Config{
-		NodeName: w.Name, NodeIP: w.IPs[0], StreamsPort: streamsPort, PodCIDR: w.PodCIDRs[0],
-		ClusterDNS: w.dnsAddress(), ClusterDomain: Domain, ResolvConf: w.ResolvConf,
+		Options: w.Pods.agent, NodeName: w.Name, NodeIPs: w.IPs, Port: endpointsPort, PodCIDRs: w.PodCIDRs,
+		ClusterDNS: []netip.Addr{w.dnsAddress()}, ClusterDomain: Domain, ResolvConf: w.ResolvConf,
 		RootDir: "/var/lib/kubelet", RunDir: RunDir + "/volumes", PodLogDir: "/var/log/pods", Version: version.Kubernetes,
 		ImportedSatisfiesAlways: w.Relay != "", ImageChanges: images.Changes,
 	}, w.Client, w.Informers, containers, w.LogFor("agent"))
@@ -38,11 +44,15 @@ func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, netwo
 	})
 	w.Await(pods.Ready())
 
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(w.IPs[0], streamsPort).String())
+	endpoints := http.NewServeMux()
+	streams.Register(endpoints, pods, containers)
+	pods.Stats().Register(endpoints)
+	listener, err := net.Listen("tcp", fmt.Sprint(":", endpointsPort))
 	if err != nil {
 		return Node{}, err
 	}
-	cfg := streams.Config{Listener: listener, Certificate: w.Certificate, ClientCAs: w.CAs}
-	w.Add("streams", streams.New(cfg, pods, containers, w.LogFor("streams")).Run)
-	return Node{Metrics: metrics.Handler(w.Name, containers, w.Informers)}, nil
+	w.Add("endpoints", (&gate.Gate{
+		NodeName: w.Name, Endpoints: endpoints, Listener: listener, Certificate: w.Certificate, ClientCAs: w.CAs, Client: w.Client, Log: w.LogFor("endpoints"),
+	}).Run)
+	return Node{Endpoints: endpoints, SetIPs: pods.SetIPs}, nil
 }

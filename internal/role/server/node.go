@@ -2,9 +2,11 @@ package server
 
 import (
 	"errors"
+	"net/http"
 
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
 )
@@ -20,6 +22,11 @@ func (w *wiring) wireNode() error {
 	wired, err := node.Wire(w.Node, node.Cluster{
 		Client: client, MeshClient: meshClient, Informers: w.api.Informers(), Certificate: certificate, CAs: w.ca.Pool(),
 	}, &w.Set)
-	w.metrics = wired.Metrics
+	w.metrics = metrics.Handler(func(name string) http.RoundTripper {
+		if name != w.Node.Name {
+			return nil
+		}
+		return metrics.Direct(wired.Endpoints)
+	}, w.api.Informers())
 	return err
 }
