@@ -17,7 +17,7 @@ import (
 // serverCommand is what `up` runs inside a node's namespaces.
 func serverCommand() *cobra.Command {
 	cfg := server.Config{Node: node.Config{
-		IPs: make([]netip.Addr, 1), PodCIDRs: make([]netip.Prefix, 1), ServiceCIDRs: make([]netip.Prefix, 1),
+		DataDir: node.DefaultDataDir, IPs: make([]netip.Addr, 1), PodCIDRs: make([]netip.Prefix, 1), ServiceCIDRs: make([]netip.Prefix, 1),
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
 	}}
 	var config string
@@ -46,6 +46,7 @@ func serverCommand() *cobra.Command {
 	flags.StringVar(&cfg.Node.Relay, "relay", "", "the socket of a local cluster's relay, through which images are pulled")
 	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "how many nodes to simulate")
 	flags.StringVar(&config, flagfile.Flag, "", "a YAML `FILE` whose keys are these flags")
+	flags.StringSliceVar(&cfg.LoadBalancerPool, "load-balancer-pool", nil, "addresses for LoadBalancer Services")
 	cfg.Node.Flags(flags)
 	for _, name := range []string{"node-name", "node-ip", "pod-cidr", "service-cidr"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))

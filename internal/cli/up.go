@@ -63,6 +63,8 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	flags.StringVar(&options.AuthenticationConfig, "authentication-config", "", "trust the OIDC issuers in this AuthenticationConfiguration `FILE`")
 	flags.StringVar(&options.AuditPolicy, "audit-policy-file", "", "write an audit log by the Policy in this `FILE`")
 	flags.StringVar(&options.EncryptionConfig, "encryption-provider-config", "", "encrypt stored objects by the EncryptionConfiguration in this `FILE`")
+	flags.StringVar(&options.NodeConfig, "config", "", "give every node the options in this YAML `FILE`, whose keys are flags of proa agent")
+	cmd.MarkFlagsMutuallyExclusive("api-only", "config")
 	cmd.MarkFlagsMutuallyExclusive("api-only", "simulated-nodes")
 	cmd.MarkFlagsMutuallyExclusive("api-only", "subnet")
 	return cmd

@@ -177,9 +177,14 @@ func (c *Cluster) startServer(n *node) (*daemon.Launch, error) {
 		return nil, err
 	}
 	defer log.Close()
-	return n.start(daemon.Command("server",
+	config := ""
+	if exists(filepath.Join(c.serverDir(), nodeConfigFile)) {
+		config = "/var/lib/proa/" + nodeConfigFile
+	}
+	return n.start(daemon.Command("server", "--config", config,
 		"--node-name", nodeName, "--node-ip", c.nodeIP().String(),
 		"--pod-cidr", podCIDR.String(), "--service-cidr", serviceCIDR.String(),
+		"--load-balancer-pool", addressIn(c.Subnet, 200).String()+"-"+addressIn(c.Subnet, 250).String(),
 		"--cgroup", c.cgroupName(),
 		"--simulated-nodes", fmt.Sprint(c.SimulatedNodes),
 		"--resolv-conf", nodeResolvConf, "--relay", filepath.Join(nodeRelayDir, relay.PullSocket),

@@ -9,10 +9,16 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/spf13/pflag"
+
 	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/flagfile"
+	rolenode "cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/server"
 )
+
+const nodeConfigFile = "config/node.yaml"
 
 // A configFile is one of the user's.
 type configFile struct {
@@ -22,9 +28,17 @@ type configFile struct {
 
 // readConfigFiles returns the user's files, by their place in a server's data directory.
 func readConfigFiles(options Options) (map[string]configFile, error) {
+	if options.NodeConfig != "" {
+		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+		new(rolenode.Options).Flags(flags)
+		if err := flagfile.Apply(flags, options.NodeConfig); err != nil {
+			return nil, err
+		}
+	}
 	files := map[string]configFile{}
 	for place, path := range map[string]string{
 		server.AuthenticationFile: options.AuthenticationConfig, server.AuditPolicyFile: options.AuditPolicy, server.EncryptionFile: options.EncryptionConfig,
+		nodeConfigFile: options.NodeConfig,
 	} {
 		if path == "" {
 			continue

@@ -85,6 +85,10 @@ func (c *Cluster) makeNode() (n *node, err error) {
 		if err := replaceResolvConf(); err != nil {
 			return fmt.Errorf("give the node its resolv.conf: %w", err)
 		}
+		// Shared with the node's containers. Being slaves too, they pass nothing to the host.
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
+			return fmt.Errorf("let the node's mounts propagate: %w", err)
+		}
 		n, err = openNode("/proc/thread-self")
 		return err
 	})

@@ -28,7 +28,7 @@ type Options struct {
 	// SimulatedNodes, if set, is how many the cluster has from now on.
 	SimulatedNodes *uint16
 	// These files are copied into the cluster, and apply from then on.
-	AuthenticationConfig, AuditPolicy, EncryptionConfig string
+	AuthenticationConfig, AuditPolicy, EncryptionConfig, NodeConfig string
 	// Progress is told of each step.
 	Progress func(step string)
 }

@@ -18,9 +18,9 @@ import (
 
 // Where a node keeps things.
 const (
-	DataDir = "/var/lib/proa"
-	RunDir  = "/run/proa"
-	LogDir  = "/var/log/proa"
+	DefaultDataDir = "/var/lib/proa"
+	RunDir         = "/run/proa"
+	LogDir         = "/var/log/proa"
 	// Domain is the cluster's, in DNS.
 	Domain = "cluster.local"
 )
@@ -29,6 +29,7 @@ const (
 // cluster's IP families, the primary one first.
 type Config struct {
 	Name         string
+	DataDir      string
 	IPs          []netip.Addr
 	PodCIDRs     []netip.Prefix // this node's share of ClusterCIDRs
 	ClusterCIDRs []netip.Prefix

@@ -29,7 +29,7 @@ import (
 
 // Where a server keeps things, and where it listens.
 const (
-	DataDir = node.DataDir
+	DataDir = node.DefaultDataDir
 	pkiDir  = DataDir + "/pki"
 	apiPort = 6443
 )
@@ -38,6 +38,8 @@ const (
 type Config struct {
 	Node           node.Config
 	SimulatedNodes int // how many to keep beside the real one
+	// LoadBalancerPool has the ranges, as CIDR or FIRST-LAST, from which Services get addresses by default.
+	LoadBalancerPool []string
 }
 
 // wiring is what the parts of a server share.
