@@ -62,6 +62,9 @@ func baseV1(membership, mounts string) (Group, error) {
 		}
 		g.Dirs = append(g.Dirs, dir)
 	}
+	if dir, ok := locateV1("hugetlb", membership, mounts); ok && g.dir("hugetlb") == "" {
+		g.Dirs = append(g.Dirs, dir)
+	}
 	return g, nil
 }
 
@@ -93,6 +96,15 @@ func (g Group) dir(controller string) string {
 		}
 	}
 	return ""
+}
+
+// Has reports whether the group can be limited by a controller.
+func (g Group) Has(controller string) bool {
+	if !g.V2 {
+		return g.dir(controller) != ""
+	}
+	available, _ := os.ReadFile(path.Join(g.Dirs[0].Path, "cgroup.controllers"))
+	return slices.Contains(strings.Fields(string(available)), controller)
 }
 
 // Child names a group below g, without making it.

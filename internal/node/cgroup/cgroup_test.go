@@ -32,10 +32,12 @@ func TestLimitsOnV2(t *testing.T) {
 		{Limits{}, "[]"},
 		{Limits{CPUShares: 2}, "[{cpu.weight 1 false}]"},
 		{Limits{CPUShares: 1024, CPUQuota: 5000}, "[{cpu.weight 100 false} {cpu.max 5000 100000 false}]"},
-		{Limits{CPUShares: 262144, CPUQuota: -1}, "[{cpu.weight 10000 false}]"},
+		{Limits{CPUShares: 262144, CPUQuota: None}, "[{cpu.weight 10000 false} {cpu.max max 100000 false}]"},
+		{Limits{Memory: None}, "[{memory.max max false} {memory.swap.max max true}]"},
+		{Limits{HugePages: map[string]uint64{"2MB": 4}}, "[{hugetlb.2MB.max 4 false} {hugetlb.2MB.rsvd.max 4 true}]"},
 		{Limits{Memory: 10}, "[{memory.max 10 false} {memory.swap.max 0 true}]"},
 		{Limits{Memory: 10, MemoryAndSwap: 15}, "[{memory.max 10 false} {memory.swap.max 5 true}]"},
-		{Limits{Memory: 10, MemoryAndSwap: -1}, "[{memory.max 10 false}]"},
+		{Limits{Memory: 10, MemoryAndSwap: None}, "[{memory.max 10 false} {memory.swap.max max true}]"},
 	} {
 		if got := fmt.Sprint(test.limits.v2()); got != test.want {
 			t.Errorf("%+v: got %s, want %s", test.limits, got, test.want)

@@ -10,30 +10,36 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold returns an image and the folders of its layers, lowest first. They stay,
-// even if the image is removed, until Release is called with the same owner and id.
-func (s *Store) Hold(owner, id, nameOrID string) (Image, []string, error) {
+// Hold returns images, in the order named. Their layers stay, even if they are
+// removed, until Release is called with the same owner and id.
+func (s *Store) Hold(owner, id string, namesOrIDs ...string) ([]Image, error) {
 	lock, err := s.lock(layersLock, unix.LOCK_SH)
 	if err != nil {
-		return Image{}, nil, err
+		return nil, err
 	}
 	defer lock.Close()
-	img, err := s.Get(nameOrID)
-	if err != nil {
-		return Image{}, nil, err
+	images := make([]Image, len(namesOrIDs))
+	var layers []string
+	for i, name := range namesOrIDs {
+		if images[i], err = s.Get(name); err != nil {
+			return nil, err
+		}
+		layers = append(layers, images[i].Layers...)
 	}
 	if err := os.MkdirAll(s.path("holds", owner), 0o700); err != nil {
-		return Image{}, nil, err
+		return nil, err
 	}
 	// Not synced: no container outlives a power cut.
-	if err := os.WriteFile(s.path("holds", owner, id), []byte(strings.Join(img.Layers, "\n")), 0o600); err != nil {
-		return Image{}, nil, err
-	}
+	return images, os.WriteFile(s.path("holds", owner, id), []byte(strings.Join(layers, "\n")), 0o600)
+}
+
+// Folders returns the folders of a held image's layers, lowest first.
+func (s *Store) Folders(img Image) []string {
 	dirs := make([]string, len(img.Layers))
 	for i, digest := range img.Layers {
 		dirs[i] = s.layerDir(digest)
 	}
-	return img, dirs, nil
+	return dirs
 }
 
 // Release ends a hold, if it exists.

@@ -31,6 +31,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/node/diskuse"
 )
 
 // ErrNotFound is returned for an image that is not in the store, or not in its registry.
@@ -71,6 +72,7 @@ type Store struct {
 	mu     sync.Mutex
 	index  []byte // the file that images was decoded from
 	images []Image
+	spaces map[string]diskuse.Space // of layers, which never change
 }
 
 // Open returns the store in dir, which it makes if need be.
@@ -109,6 +111,27 @@ func (s *Store) List() ([]Image, error) {
 		s.index, s.images = index, images
 	}
 	return slices.Clone(s.images), nil
+}
+
+// Space returns the folder of the layers, and what they take.
+func (s *Store) Space() (dir string, total diskuse.Space, err error) {
+	layers, err := os.ReadDir(s.path("layers"))
+	s.mu.Lock()
+	known := s.spaces
+	s.mu.Unlock()
+	spaces := map[string]diskuse.Space{}
+	for _, layer := range layers {
+		space, ok := known[layer.Name()]
+		if !ok {
+			space = diskuse.Of(s.path("layers", layer.Name()))
+		}
+		spaces[layer.Name()] = space
+		total.Add(space)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spaces = spaces
+	return s.path("layers"), total, err
 }
 
 // Get returns the image with the given name, digest reference or ID.

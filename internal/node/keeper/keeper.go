@@ -68,6 +68,7 @@ type Task struct {
 	PIDOf  launch.ProcessID // whose PID namespace it joins, if anyone's
 
 	LogPath               string
+	Rotation              Rotation
 	Stdin, StdinOnce, TTY bool
 }
 

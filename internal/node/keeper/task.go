@@ -35,7 +35,7 @@ type task struct {
 }
 
 func newTask(spec Task) *task {
-	return &task{Task: spec, ready: make(chan struct{}), done: make(chan struct{}), log: logFile{path: spec.LogPath}}
+	return &task{Task: spec, ready: make(chan struct{}), done: make(chan struct{}), log: logFile{path: spec.LogPath, rotation: spec.Rotation}}
 }
 
 // run takes the task from wherever its records say it is to its end.

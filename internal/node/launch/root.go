@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -28,13 +26,15 @@ type rootFS struct {
 }
 
 func prepareRoot(spec Spec) (*rootFS, error) {
-	r := &rootFS{spec: spec, dir: spec.Scratch}
-	for _, m := range spec.Mounts {
-		t, err := detach(m)
-		if err != nil {
+	r := &rootFS{spec: spec, dir: spec.Scratch, volumes: make([]tree, len(spec.Mounts))}
+	for i, m := range spec.Mounts {
+		if m.FromImage {
+			continue
+		}
+		var err error
+		if r.volumes[i], err = detach(m); err != nil {
 			return nil, err
 		}
-		r.volumes = append(r.volumes, t)
 	}
 	for _, d := range spec.Cgroup.Dirs {
 		if spec.Cgroup.V2 {
@@ -53,49 +53,11 @@ func prepareRoot(spec Spec) (*rootFS, error) {
 	if err := isolateMounts(); err != nil {
 		return nil, err
 	}
-	return r, mountOverlay(spec.Layers, spec.Scratch)
+	return r, r.mountImages()
 }
 
 func isolateMounts() error {
 	return os.NewSyscallError("isolate mounts", unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""))
-}
-
-// mountOverlay stacks the layers over scratch itself. It names folders by their
-// descriptors, so that any number fit in the options and none needs escaping.
-func mountOverlay(layers []string, scratch string) error {
-	upper, work := path.Join(scratch, "upper"), path.Join(scratch, "work")
-	dirs := []string{upper, work}
-	for _, layer := range slices.Backward(layers) {
-		if !slices.Contains(dirs, layer) { // overlayfs refuses repeats, and the highest decides
-			dirs = append(dirs, layer)
-		}
-	}
-	err := errors.Join(os.Mkdir(scratch, 0o700), os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700))
-	if len(layers) == 0 {
-		dirs = append(dirs, path.Join(scratch, "empty"))
-		err = errors.Join(err, os.Mkdir(dirs[2], 0o755))
-	}
-	if err != nil {
-		return err
-	}
-	names := make([]string, len(dirs))
-	for i, dir := range dirs {
-		fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return fmt.Errorf("open layer %s: %w", dir, err)
-		}
-		defer unix.Close(fd)
-		names[i] = strconv.Itoa(fd)
-	}
-	if err := os.Chdir("/proc/self/fd"); err != nil {
-		return err
-	}
-	// Volatile spares a sync of the whole disk at unmount. The upper layer is never mounted again.
-	options := "volatile,index=off,upperdir=" + names[0] + ",workdir=" + names[1] + ",lowerdir=" + strings.Join(names[2:], ":")
-	if err := unix.Mount("overlay", scratch, "overlay", 0, options); err != nil {
-		return fmt.Errorf("mount overlayfs on %s, which must be on a local file system such as ext4 or XFS: %w", scratch, err)
-	}
-	return nil
 }
 
 // pivot makes dir the root, and drops every other mount.

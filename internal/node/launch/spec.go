@@ -47,9 +47,12 @@ type Spec struct {
 	Process Process
 }
 
-// Mount binds a file or folder of the host.
+// Mount binds a file or folder of the host, or of an image.
 type Mount struct {
 	Source, Destination string
+	FromImage           bool // Source is a path in Layers
+	Layers              []string
+	Attributes          uint64 // MOUNT_ATTR_NOEXEC and the like
 	ReadOnly            bool
 	Recursive           bool   // ReadOnly covers the mounts below Source too
 	Propagation         uint64 // MS_PRIVATE, MS_SLAVE or MS_SHARED
@@ -79,6 +82,15 @@ type Process struct {
 
 // Save leaves the spec in a container's run directory.
 func (s Spec) Save(dir string) error { return wire.Save(path.Join(dir, specFile), s) }
+
+// ReadIdentity returns who the container in a run directory was started as.
+func ReadIdentity(dir string) (Identity, error) {
+	p, err := wire.Load[struct{ Identity Identity }](path.Join(dir, processFile))
+	return p.Identity, err
+}
+
+// Written returns the folder with what a container has written to its root.
+func Written(scratch string) string { return path.Join(scratch, "upper") }
 
 // Strings survive JSON even if they are not UTF-8, as a Secret in the environment may not be.
 type Strings []string

@@ -18,7 +18,7 @@ type tree struct {
 func detach(m Mount) (tree, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, m.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err == nil {
-		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: m.Propagation})
+		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: m.Propagation, Attr_set: m.Attributes})
 	}
 	if err == nil && m.ReadOnly {
 		flags := uint(unix.AT_EMPTY_PATH)

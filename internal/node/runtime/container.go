@@ -39,6 +39,7 @@ type container struct {
 	changing sync.Mutex       // held to start or remove it
 	process  launch.ProcessID // guarded by Runtime.mu; set once it has started
 	exited   chan struct{}
+	written  measured
 }
 
 func newContainer(id string, s *sandbox, record containerRecord) *container {
@@ -48,7 +49,7 @@ func newContainer(id string, s *sandbox, record containerRecord) *container {
 func (r *Runtime) findContainer(id string) *container {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.containers[id]
+	return lookUp(r.containers, id)
 }
 
 func (r *Runtime) container(ctx context.Context, id string) (*container, error) {
@@ -123,20 +124,19 @@ func (r *Runtime) createContainer(ctx context.Context, id string, s *sandbox, co
 	if config.GetMetadata() == nil {
 		return nil, status.Error(codes.InvalidArgument, "a container needs metadata")
 	}
-	img, layers, err := r.cfg.Images.Hold(r.cfg.CgroupName, id, config.GetImage().GetImage())
+	images, err := r.holdImages(id, config)
 	if err != nil {
-		return nil, imageError(err)
+		return nil, err
 	}
-	plan, err := r.render(ctx, id, s, config, img)
+	plan, err := r.render(ctx, id, s, config, images)
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	plan.spec.Layers = layers
 	group, dir := plan.spec.Cgroup, r.containerDir(id)
 	if err := errors.Join(os.Mkdir(dir, 0o700), group.Create()); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(limit(group, config.GetLinux().GetResources()), plan.spec.Save(dir)); err != nil {
+	if err := errors.Join(group.Limit(r.limits(config.GetLinux().GetResources())), plan.spec.Save(dir)); err != nil {
 		return nil, err
 	}
 	if !plan.spec.Privileged {
@@ -186,7 +186,9 @@ func (r *Runtime) observe(c *container) bool {
 	exit, ended := keeper.ReadExit(c.Task.Dir) // first, or a quick exit could pass for a failure to start
 	started, ok := keeper.ReadStarted(c.Task.Dir)
 	if ok {
+		user := describeUser(c.Task.Dir)
 		r.mu.Lock()
+		c.Status.User = user
 		c.process, c.Status.StartedAt, c.Status.State = started.Process, started.At, cri.ContainerState_CONTAINER_RUNNING
 		r.mu.Unlock()
 	}
@@ -197,6 +199,18 @@ func (r *Runtime) observe(c *container) bool {
 		r.watch(c)
 	}
 	return ok
+}
+
+func describeUser(dir string) *cri.ContainerUser {
+	id, err := launch.ReadIdentity(dir)
+	if err != nil {
+		return nil
+	}
+	user := &cri.LinuxContainerUser{Uid: int64(id.UID), Gid: int64(id.GID)}
+	for _, group := range id.Groups {
+		user.SupplementalGroups = append(user.SupplementalGroups, int64(group))
+	}
+	return &cri.ContainerUser{Linux: user}
 }
 
 func (r *Runtime) watch(c *container) {
@@ -248,18 +262,17 @@ func (r *Runtime) markExited(c *container, exit keeper.Exit, started bool) {
 }
 
 // StopContainer sends the stop signal, then SIGKILL at the timeout, and returns
-// when the container has exited. Calls may overlap.
+// when the container has exited. Calls may overlap. A container that does not exist is no error.
 func (r *Runtime) StopContainer(ctx context.Context, req *cri.StopContainerRequest) (*cri.StopContainerResponse, error) {
 	ctx, end, err := r.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer end()
-	c, err := r.container(ctx, req.GetContainerId())
-	if err != nil {
-		return nil, err
+	if c := r.findContainer(req.GetContainerId()); c != nil {
+		err = r.stopContainer(ctx, c, seconds(req.GetTimeout()))
 	}
-	return &cri.StopContainerResponse{}, r.stopContainer(ctx, c, seconds(req.GetTimeout()))
+	return &cri.StopContainerResponse{}, err
 }
 
 func seconds(n int64) time.Duration {

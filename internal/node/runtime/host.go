@@ -40,7 +40,14 @@ func Check() error {
 type host struct {
 	capabilities uint64
 	oomScoreAdj  int
+	hugePages    bool // they can be limited
 	seLinux      bool
+}
+
+// protect makes this process, and those that it starts, the last that the kernel
+// kills for want of memory. Every container sets a score of its own.
+func protect() error {
+	return os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0)
 }
 
 func inspectHost() (host, error) {

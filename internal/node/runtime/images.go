@@ -23,6 +23,25 @@ func imageError(err error) error {
 	return err
 }
 
+// holdImages holds a container's own image and those of its volumes, and returns them by the names given.
+func (r *Runtime) holdImages(id string, config *cri.ContainerConfig) (map[string]image.Image, error) {
+	names := []string{config.GetImage().GetImage()}
+	for _, m := range config.GetMounts() {
+		if name := m.GetImage().GetImage(); name != "" {
+			names = append(names, name)
+		}
+	}
+	held, err := r.cfg.Images.Hold(r.cfg.CgroupName, id, names...)
+	if err != nil {
+		return nil, imageError(err)
+	}
+	images := map[string]image.Image{}
+	for i, name := range names {
+		images[name] = held[i]
+	}
+	return images, nil
+}
+
 // imageRef names an image by its manifest's digest, where that is known.
 func imageRef(img image.Image) string {
 	if len(img.Digests) > 0 {

@@ -1,9 +1,9 @@
 package runtime
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cluster.local/proa/internal/node/cgroup"
+	"cluster.local/proa/internal/node/image"
 	"cluster.local/proa/internal/node/launch"
 )
 
 // renderMounts adds the sandbox's files to the volumes, and puts parents before their children.
-func renderMounts(s *sandbox, volumes []*cri.Mount, readOnlyRoot bool) ([]launch.Mount, error) {
+func (r *Runtime) renderMounts(s *sandbox, volumes []*cri.Mount, images map[string]image.Image, readOnlyRoot bool) ([]launch.Mount, error) {
 	shm := s.path("shm")
 	if s.hostIPC() {
 		shm = "/dev/shm"
@@ -29,21 +29,9 @@ func renderMounts(s *sandbox, volumes []*cri.Mount, readOnlyRoot bool) ([]launch
 	}
 	var given []launch.Mount
 	for _, v := range volumes {
-		m := launch.Mount{
-			Source: v.GetHostPath(), Destination: filepath.Join("/", v.GetContainerPath()),
-			ReadOnly: v.GetReadonly(), Recursive: v.GetRecursiveReadOnly(), Propagation: unix.MS_PRIVATE,
-		}
-		if v.GetImage().GetImage() != "" || len(v.GetUidMappings())+len(v.GetGidMappings())+len(v.GetMountOptions()) > 0 {
-			return nil, fmt.Errorf("mount at %s: image volumes, ID mappings and mount options are not supported", m.Destination)
-		}
-		if _, err := os.Stat(m.Source); err != nil {
+		m, err := r.renderMount(v, images)
+		if err != nil {
 			return nil, fmt.Errorf("mount at %s: %w", m.Destination, err)
-		}
-		switch v.GetPropagation() {
-		case cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER:
-			m.Propagation = unix.MS_SLAVE
-		case cri.MountPropagation_PROPAGATION_BIDIRECTIONAL:
-			m.Propagation = unix.MS_SHARED
 		}
 		// A volume displaces the sandbox's files at and below it.
 		mounts = slices.DeleteFunc(mounts, func(d launch.Mount) bool { return strings.HasPrefix(d.Destination+"/", m.Destination+"/") })
@@ -56,70 +44,60 @@ func renderMounts(s *sandbox, volumes []*cri.Mount, readOnlyRoot bool) ([]launch
 	return mounts, nil
 }
 
-// renderDevices returns the nodes to make, and the rules for an unprivileged container.
-func renderDevices(config *cri.ContainerConfig, privileged bool) ([]launch.Device, []cgroup.DeviceRule, error) {
-	if len(config.GetCDIDevices()) > 0 {
-		return nil, nil, errors.New("CDI devices are not supported")
+func (r *Runtime) renderMount(v *cri.Mount, images map[string]image.Image) (m launch.Mount, err error) {
+	m = launch.Mount{
+		Source: v.GetHostPath(), Destination: filepath.Join("/", v.GetContainerPath()),
+		ReadOnly: v.GetReadonly(), Recursive: v.GetRecursiveReadOnly(), Propagation: unix.MS_PRIVATE,
 	}
-	rules := []cgroup.DeviceRule{
-		{Major: cgroup.Any, Minor: cgroup.Any, Access: "m"},
-		{Major: cgroup.Any, Minor: cgroup.Any, Access: "m", Block: true},
-		{Major: 5, Minor: 2, Access: "rwm"},            // ptmx
-		{Major: 136, Minor: cgroup.Any, Access: "rwm"}, // terminals
+	switch v.GetPropagation() {
+	case cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER:
+		m.Propagation = unix.MS_SLAVE
+	case cri.MountPropagation_PROPAGATION_BIDIRECTIONAL:
+		m.Propagation = unix.MS_SHARED
 	}
-	var devices []launch.Device
-	add := func(d launch.Device, access string) {
-		devices = append(devices, d)
-		rules = append(rules, cgroup.DeviceRule{
-			Block: d.Mode&unix.S_IFMT == unix.S_IFBLK, Major: int32(unix.Major(d.Number)), Minor: int32(unix.Minor(d.Number)), Access: access,
-		})
+	if m.Recursive && (!m.ReadOnly || m.Propagation != unix.MS_PRIVATE) {
+		return m, errors.New("a recursive read-only mount must be read-only, and without propagation")
 	}
-	for _, d := range []struct {
-		name         string
-		major, minor uint32
-	}{{"null", 1, 3}, {"zero", 1, 5}, {"full", 1, 7}, {"random", 1, 8}, {"urandom", 1, 9}, {"tty", 5, 0}} {
-		add(launch.Device{Path: "/dev/" + d.name, Mode: unix.S_IFCHR | 0o666, Number: unix.Mkdev(d.major, d.minor)}, "rwm")
-	}
-	for _, wanted := range config.GetDevices() {
-		d, err := hostDevice(wanted.GetHostPath())
-		if err != nil {
-			return nil, nil, err
+	for _, option := range v.GetMountOptions() {
+		attribute, ok := map[string]uint64{"noexec": unix.MOUNT_ATTR_NOEXEC, "nodev": unix.MOUNT_ATTR_NODEV, "nosuid": unix.MOUNT_ATTR_NOSUID}[option]
+		if !ok {
+			return m, fmt.Errorf("the option %q is not one of noexec, nodev and nosuid", option)
 		}
-		if access := wanted.GetPermissions(); access == "" || strings.Trim(access, "rwm") != "" {
-			return nil, nil, fmt.Errorf("device %s: the permissions %q must be some of r, w and m", d.Path, access)
+		m.Attributes |= attribute
+	}
+	if len(v.GetUidMappings())+len(v.GetGidMappings()) > 0 {
+		return m, errors.New("ID mappings are not supported")
+	}
+	if name := v.GetImage().GetImage(); name != "" {
+		if m.Source != "" || !m.ReadOnly {
+			return m, errors.New("an image volume must be read-only, and have no host path")
 		}
-		d.Path = filepath.Join("/", wanted.GetContainerPath())
-		add(d, wanted.GetPermissions())
+		m.FromImage, m.Layers, m.Source = true, r.cfg.Images.Folders(images[name]), cmp.Or(v.GetImageSubPath(), ".")
+		if !filepath.IsLocal(m.Source) {
+			return m, fmt.Errorf("the sub-path %q must be relative, and stay inside the image", m.Source)
+		}
+		return m, nil
 	}
-	if privileged {
-		devices = append(devices, hostDevices()...)
+	if _, err := os.Stat(m.Source); err != nil || m.Propagation == unix.MS_PRIVATE {
+		return m, err
 	}
-	return devices, rules, nil
+	return m, requirePropagation(m)
 }
 
-func hostDevice(path string) (launch.Device, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
-		return launch.Device{}, fmt.Errorf("device %s: %w", path, err)
+// requirePropagation refuses a source whose mount could not carry what is asked, which the kernel would allow in silence.
+func requirePropagation(m launch.Mount) error {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, m.Source, 0, unix.STATX_MNT_ID, &stat); err != nil {
+		return err
 	}
-	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFCHR && kind != unix.S_IFBLK {
-		return launch.Device{}, fmt.Errorf("%s is not a device", path)
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return err
 	}
-	return launch.Device{Path: path, Mode: stat.Mode, Number: stat.Rdev, UID: stat.Uid, GID: stat.Gid}, nil
-}
-
-// hostDevices lists the node's devices, but for its terminals and any that vanish meanwhile.
-func hostDevices() (devices []launch.Device) {
-	_ = filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() && slices.Contains([]string{"/dev/pts", "/dev/shm", "/dev/mqueue"}, path) {
-			return fs.SkipDir
-		}
-		if entry.Type()&fs.ModeDevice != 0 && path != "/dev/console" {
-			if d, err := hostDevice(path); err == nil {
-				devices = append(devices, d)
-			}
-		}
+	_, line, _ := strings.Cut("\n"+string(table), fmt.Sprintf("\n%d ", stat.Mnt_id))
+	line, _, _ = strings.Cut(line, " - ")
+	if strings.Contains(line, " shared:") || m.Propagation == unix.MS_SLAVE && strings.Contains(line, " master:") {
 		return nil
-	})
-	return devices
+	}
+	return fmt.Errorf("mounts cannot propagate, because %s is not on a shared mount; on the node, run `mount --make-rshared /`", m.Source)
 }

@@ -33,12 +33,16 @@ func (r *Runtime) recoverState() (err error) {
 			return err
 		}
 	}
+	if err := protect(); err != nil {
+		r.log.Info("proa is not protected from the OOM killer, which takes CAP_SYS_RESOURCE")
+	}
 	if r.host, err = inspectHost(); err != nil {
 		return err
 	}
 	if r.cgroup, err = r.openCgroup(); err != nil {
 		return err
 	}
+	r.host.hugePages = r.cgroup.Has("hugetlb")
 	if r.program, err = launch.OpenProgram(r.cfg.StateDir); err != nil {
 		return err
 	}

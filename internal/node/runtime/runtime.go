@@ -18,6 +18,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -41,6 +42,8 @@ type Config struct {
 	CgroupName string // one path element, unique to the node on this machine
 	Images     *image.Store
 	Network    Network
+	Rotation   keeper.Rotation // of containers' logs
+	PodMaxPIDs int64           // zero for no limit
 }
 
 // Attachment is a sandbox that needs a network.
@@ -187,10 +190,28 @@ func (r *Runtime) scratchDir(id string) string {
 	return filepath.Join(r.cfg.StateDir, containersDir, id)
 }
 
+const idBytes = 32
+
 func newID() string {
-	var id [32]byte
+	var id [idBytes]byte
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[:])
+}
+
+// lookUp finds an ID, or the only one that begins with it, as crictl prints them.
+func lookUp[T sandbox | container](all map[string]*T, id string) (found *T) {
+	if id == "" || len(id) == 2*idBytes {
+		return all[id]
+	}
+	for full, value := range all {
+		if strings.HasPrefix(full, id) {
+			if found != nil {
+				return nil
+			}
+			found = value
+		}
+	}
+	return found
 }
 
 // Version names the runtime.
@@ -207,6 +228,12 @@ func (r *Runtime) Status(ctx context.Context, _ *cri.StatusRequest) (*cri.Status
 		Status: &cri.RuntimeStatus{Conditions: []*cri.RuntimeCondition{
 			{Type: cri.RuntimeReady, Status: true}, {Type: cri.NetworkReady, Status: true},
 		}},
-		RuntimeHandlers: []*cri.RuntimeHandler{{Features: &cri.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: true}}},
+		RuntimeHandlers: r.describeHandlers(),
+		Features:        &cri.RuntimeFeatures{SupplementalGroupsPolicy: true, MountOptions: true},
 	}, nil
+}
+
+// RuntimeConfig says that the runtime makes its cgroups itself.
+func (r *Runtime) RuntimeConfig(context.Context, *cri.RuntimeConfigRequest) (*cri.RuntimeConfigResponse, error) {
+	return &cri.RuntimeConfigResponse{Linux: &cri.LinuxRuntimeConfiguration{CgroupDriver: cri.CgroupDriver_CGROUPFS}}, nil
 }

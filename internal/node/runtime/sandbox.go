@@ -36,6 +36,7 @@ const (
 
 type sandboxRecord struct {
 	Config    *cri.PodSandboxConfig
+	Handler   string
 	CreatedAt int64
 	Phase     phase            // guarded by Runtime.mu
 	IPs       []netip.Addr     // guarded by Runtime.mu
@@ -79,7 +80,7 @@ func (r *Runtime) setPhase(s *sandbox, p phase) error {
 func (r *Runtime) findSandbox(id string) *sandbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.sandboxes[id]
+	return lookUp(r.sandboxes, id)
 }
 
 func (r *Runtime) sandbox(ctx context.Context, id string) (*sandbox, error) {
@@ -108,7 +109,7 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxReque
 	defer end()
 	id := newID()
 	s := &sandbox{id: id, dir: r.sandboxDir(id), cgroup: r.cgroup.Child(id)}
-	s.Config, s.CreatedAt = proto.CloneOf(req.GetConfig()), time.Now().UnixNano()
+	s.Config, s.Handler, s.CreatedAt = proto.CloneOf(req.GetConfig()), req.GetRuntimeHandler(), time.Now().UnixNano()
 	if err := r.validateSandbox(s, req.GetRuntimeHandler()); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -138,13 +139,8 @@ func (r *Runtime) validateSandbox(s *sandbox, handler string) error {
 	if s.Config.GetMetadata() == nil {
 		return errors.New("a sandbox needs metadata")
 	}
-	if handler != "" {
+	if handler != "" && handler != BuiltIn {
 		return fmt.Errorf("there is no runtime handler %q", handler)
-	}
-	for _, mapping := range s.Config.GetPortMappings() {
-		if mapping.GetHostPort() != 0 && !s.hostNetwork() {
-			r.warnOnce("host ports are not published")
-		}
 	}
 	return errors.Join(refuseUserNamespace(s.options()), s.validateSysctls())
 }
@@ -156,7 +152,7 @@ func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox) error {
 	if err := s.cgroup.Create(); err != nil {
 		return err
 	}
-	if err := errors.Join(s.cgroup.Delegate(), limit(s.cgroup, s.Config.GetLinux().GetResources())); err != nil {
+	if err := errors.Join(s.cgroup.Delegate(), s.cgroup.Limit(r.podLimits(s.Config.GetLinux()))); err != nil {
 		return err
 	}
 	if err := errors.Join(s.makeNamespaces(), s.makeFiles()); err != nil {

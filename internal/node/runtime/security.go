@@ -28,13 +28,6 @@ const defaultCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<un
 	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_BIND_SERVICE |
 	1<<unix.CAP_NET_RAW | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_MKNOD | 1<<unix.CAP_AUDIT_WRITE | 1<<unix.CAP_SETFCAP
 
-// The paths that Kubernetes protects, for a caller that names none.
-const (
-	defaultMasked = `/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
-		/proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`
-	defaultReadOnly = `/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger`
-)
-
 // secure sets what confines the container.
 func (r *Runtime) secure(spec *launch.Spec, linux *cri.LinuxContainerConfig) (err error) {
 	sc, p := linux.GetSecurityContext(), &spec.Process
@@ -51,9 +44,6 @@ func (r *Runtime) secure(spec *launch.Spec, linux *cri.LinuxContainerConfig) (er
 		return nil
 	}
 	spec.MaskedPaths, spec.ReadOnlyPaths = sc.GetMaskedPaths(), sc.GetReadonlyPaths()
-	if len(spec.MaskedPaths) == 0 && len(spec.ReadOnlyPaths) == 0 {
-		spec.MaskedPaths, spec.ReadOnlyPaths = strings.Fields(defaultMasked), strings.Fields(defaultReadOnly)
-	}
 	wanted, ambient, err := renderCapabilities(sc.GetCapabilities(), r.host.capabilities)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,8 +28,9 @@ type blueprint struct {
 }
 
 // render checks a configuration and translates it. It changes nothing.
-func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri.ContainerConfig, img image.Image) (b blueprint, err error) {
-	b.spec = launch.Spec{Scratch: r.scratchDir(id), Namespaces: s.namespacePaths(), Cgroup: s.cgroup.Child(id)}
+func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri.ContainerConfig, images map[string]image.Image) (b blueprint, err error) {
+	img := images[config.GetImage().GetImage()]
+	b.spec = launch.Spec{Layers: r.cfg.Images.Folders(img), Scratch: r.scratchDir(id), Namespaces: s.namespacePaths(), Cgroup: s.cgroup.Child(id)}
 	hostname, err := s.hostname()
 	if err != nil {
 		return b, err
@@ -44,7 +44,7 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if err := r.secure(&b.spec, config.GetLinux()); err != nil {
 		return b, err
 	}
-	if b.spec.Mounts, err = renderMounts(s, config.GetMounts(), b.spec.ReadOnlyRoot); err != nil {
+	if b.spec.Mounts, err = r.renderMounts(s, config.GetMounts(), images, b.spec.ReadOnlyRoot); err != nil {
 		return b, err
 	}
 	if b.spec.Devices, b.deviceRules, err = renderDevices(config, b.spec.Privileged); err != nil {
@@ -60,13 +60,18 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if b.record.StopSignal, err = parseSignal(signal); err != nil {
 		return b, err
 	}
+	for _, m := range config.GetMounts() {
+		if name := m.GetImage().GetImage(); name != "" {
+			m.Image.ImageRef = images[name].ID
+		}
+	}
 	b.record.SandboxID = s.id
 	b.record.Status = &cri.ContainerStatus{
 		Id: id, Metadata: config.Metadata, State: cri.ContainerState_CONTAINER_CREATED, CreatedAt: time.Now().UnixNano(),
 		Image: config.Image, ImageId: img.ID, ImageRef: imageRef(img),
 		Labels: config.Labels, Annotations: config.Annotations, Mounts: config.Mounts, LogPath: b.record.Task.LogPath,
 		Resources:  &cri.ContainerResources{Linux: config.GetLinux().GetResources()},
-		StopSignal: cri.Signal(cri.Signal_value["SIGNAL_"+signal]),
+		StopSignal: cri.Signal(cri.Signal_value["SIGNAL_"+cmp.Or(unix.SignalName(b.record.StopSignal), signal)]),
 	}
 	return b, nil
 }
@@ -115,7 +120,7 @@ func renderProcess(config *cri.ContainerConfig, defaults image.Config, hostname 
 func (r *Runtime) renderTask(ctx context.Context, id string, s *sandbox, config *cri.ContainerConfig) (task keeper.Task, err error) {
 	task = keeper.Task{
 		Dir: r.containerDir(id), Mode: launch.Container, Cgroup: s.cgroup.Child(id), Clone: unix.CLONE_NEWNS,
-		Stdin: config.GetStdin(), StdinOnce: config.GetStdinOnce(), TTY: config.GetTty(),
+		Stdin: config.GetStdin(), StdinOnce: config.GetStdinOnce(), TTY: config.GetTty(), Rotation: r.cfg.Rotation,
 	}
 	if dir, file := s.Config.GetLogDirectory(), config.GetLogPath(); dir != "" && file != "" {
 		task.LogPath = filepath.Join(dir, file)
@@ -155,23 +160,4 @@ func parseSignal(text string) (unix.Signal, error) {
 		return unix.Signal(base + n), nil
 	}
 	return 0, fmt.Errorf("the stop signal %q is unknown", text)
-}
-
-func limit(group cgroup.Group, resources *cri.LinuxContainerResources) error {
-	files := map[string]string{}
-	for file, value := range map[string]string{"cpuset.cpus": resources.GetCpusetCpus(), "cpuset.mems": resources.GetCpusetMems()} {
-		if value != "" {
-			files[file] = value
-		}
-	}
-	for _, pages := range resources.GetHugepageLimits() {
-		if pages.GetLimit() > 0 {
-			files["hugetlb."+pages.GetPageSize()+".max"] = strconv.FormatUint(pages.GetLimit(), 10)
-		}
-	}
-	maps.Copy(files, resources.GetUnified())
-	return group.Limit(cgroup.Limits{
-		CPUShares: resources.GetCpuShares(), CPUQuota: resources.GetCpuQuota(), CPUPeriod: resources.GetCpuPeriod(),
-		Memory: resources.GetMemoryLimitInBytes(), MemoryAndSwap: resources.GetMemorySwapLimitInBytes(), Files: files,
-	})
 }

@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"maps"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -29,7 +30,7 @@ func (r *Runtime) describe(s *sandbox) (pod *cri.PodSandboxStatus, containers []
 		Id: s.id, Metadata: s.Config.Metadata, State: s.state(), CreatedAt: s.CreatedAt,
 		Network: s.networkStatus(),
 		Linux:   &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: s.options()}},
-		Labels:  s.Config.Labels, Annotations: s.Config.Annotations,
+		Labels:  s.Config.Labels, Annotations: s.Config.Annotations, RuntimeHandler: s.Handler,
 	}), containers
 }
 
@@ -60,7 +61,7 @@ func (r *Runtime) ListPodSandbox(ctx context.Context, req *cri.ListPodSandboxReq
 		}
 		list.Items = append(list.Items, &cri.PodSandbox{
 			Id: s.id, Metadata: proto.CloneOf(s.Config.Metadata), State: s.state(), CreatedAt: s.CreatedAt,
-			Labels: maps.Clone(s.Config.Labels), Annotations: maps.Clone(s.Config.Annotations),
+			Labels: maps.Clone(s.Config.Labels), Annotations: maps.Clone(s.Config.Annotations), RuntimeHandler: s.Handler,
 		})
 	}
 	return list, nil
@@ -100,7 +101,7 @@ func (r *Runtime) ListContainers(ctx context.Context, req *cri.ListContainersReq
 	return list, nil
 }
 
-func matchesID(wanted, id string) bool { return wanted == "" || wanted == id }
+func matchesID(wanted, id string) bool { return strings.HasPrefix(id, wanted) }
 
 func matchesLabels(selector, labels map[string]string) bool {
 	for key, wanted := range selector {

@@ -2,31 +2,55 @@ package node
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cluster.local/proa/internal/network/relay"
 	"cluster.local/proa/internal/node/image"
+	"cluster.local/proa/internal/node/keeper"
 	"cluster.local/proa/internal/node/runtime"
 )
 
 // RuntimeOptions are the choices for the built-in runtime and its images.
-type RuntimeOptions struct{}
+type RuntimeOptions struct {
+	LogMaxSize  resource.QuantityValue
+	LogMaxFiles int
+	PodMaxPIDs  int64
+}
 
-func (o *RuntimeOptions) flags(*pflag.FlagSet) {}
+func (o *RuntimeOptions) flags(flags *pflag.FlagSet) {
+	o.LogMaxSize.Quantity = resource.MustParse("10Mi")
+	flags.Var(&o.LogMaxSize, "container-log-max-size", "the size at which a container's log is rotated")
+	flags.IntVar(&o.LogMaxFiles, "container-log-max-files", 5, "how many log files a container may have")
+	flags.Int64Var(&o.PodMaxPIDs, "pod-max-pids", -1, "how many processes and threads a pod may have; -1 for any number")
+}
+
+func (o *RuntimeOptions) check() error {
+	if o.LogMaxSize.Sign() <= 0 || o.LogMaxFiles < 2 {
+		return errors.New("--container-log-max-size must be above zero, and --container-log-max-files at least 2")
+	}
+	return nil
+}
 
 func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.Store, error) {
+	options := w.Options.Runtime
+	if err := options.check(); err != nil {
+		return nil, nil, err
+	}
 	var dial func(context.Context, string, string) (net.Conn, error)
 	if w.Relay != "" {
 		dial = relay.Dialer(w.Relay)
 	}
-	images, err := image.Open(DataDir+"/images", dial)
+	images, err := image.Open(w.DataDir+"/images", dial)
 	if err != nil {
 		return nil, nil, err
 	}
 	containers := runtime.New(runtime.Config{
-		StateDir: DataDir + "/runtime", RunDir: RunDir, LogDir: LogDir, CgroupName: w.Cgroup, Images: images, Network: network,
+		StateDir: w.DataDir + "/runtime", RunDir: RunDir, LogDir: LogDir, CgroupName: w.Cgroup, Images: images, Network: network,
+		Rotation: keeper.Rotation{MaxSize: options.LogMaxSize.Value(), MaxFiles: options.LogMaxFiles}, PodMaxPIDs: options.PodMaxPIDs,
 	}, w.LogFor("runtime"))
 	w.Add("runtime", containers.Run)
 	return containers, images, nil
