@@ -62,8 +62,10 @@ func baseV1(membership, mounts string) (Group, error) {
 		}
 		g.Dirs = append(g.Dirs, dir)
 	}
-	if dir, ok := locateV1("hugetlb", membership, mounts); ok && g.dir("hugetlb") == "" {
-		g.Dirs = append(g.Dirs, dir)
+	for _, controller := range []string{"hugetlb", "freezer"} { // optional; crun reads the freezer
+		if dir, ok := locateV1(controller, membership, mounts); ok && g.dir(controller) == "" {
+			g.Dirs = append(g.Dirs, dir)
+		}
 	}
 	return g, nil
 }
@@ -116,6 +118,9 @@ func (g Group) Child(name string) Group {
 	return child
 }
 
+// Parent names the group above g.
+func (g Group) Parent() Group { return g.Child("..") }
+
 // Create makes the group, if it does not exist.
 func (g Group) Create() error {
 	for _, d := range g.Dirs {
@@ -165,6 +170,16 @@ func (g Group) Enter() error {
 	}
 	for _, d := range g.Dirs {
 		if err := write(d.Path, "tasks", "0"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Take moves a process into the group.
+func (g Group) Take(pid int) error {
+	for _, d := range g.Dirs {
+		if err := write(d.Path, "cgroup.procs", strconv.Itoa(pid)); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/netns"
+	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/launch"
 	"cluster.local/proa/internal/node/wire"
 )
@@ -124,6 +125,9 @@ func (t *task) start() (*launch.Child, error) {
 func (t *task) fork(stdio [3]*os.File) (child *launch.Child, err error) {
 	// The keeper's own file is on a read-only mount: see Client.
 	options := launch.Options{Program: "/proc/self/exe", Mode: t.Mode, Dir: t.Dir, Stdio: stdio, Cgroup: t.Cgroup, Clone: t.Clone}
+	if t.Mode == launch.OCIContainer {
+		options.Cgroup = cgroup.Group{} // the other runtime wants it empty
+	}
 	if t.PIDOf.PID == 0 {
 		return launch.Start(options)
 	}
@@ -143,7 +147,7 @@ func (t *task) fork(stdio [3]*os.File) (child *launch.Child, err error) {
 }
 
 func (t *task) hasFIFO(i int) bool {
-	return t.Mode == launch.Container && !t.TTY && (i > 0 || t.Stdin)
+	return t.Mode != launch.PodInit && !t.TTY && (i > 0 || t.Stdin)
 }
 
 // makeStreams opens the log and the FIFOs, and returns the container's ends.

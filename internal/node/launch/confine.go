@@ -25,8 +25,11 @@ const (
 )
 
 // prepare confines the calling thread, which is inside the container, sets up
-// its streams, and returns the file to execute.
-func (p *Process) prepare(parent *wire.Conn) (string, error) {
+// its streams, and returns the file to execute. A leader is to execute it itself.
+//
+// The filter comes as late as it can, so that it need allow little of our own:
+// last with no_new_privs, and otherwise while we still have the privilege to load it.
+func (p *Process) prepare(parent *wire.Conn, leader bool) (string, error) {
 	if err := errors.Join(resetInherited(), p.ownPipes(), p.enterDir()); err != nil {
 		return "", err
 	}
@@ -36,12 +39,16 @@ func (p *Process) prepare(parent *wire.Conn) (string, error) {
 	// What follows opens paths that the container controls, with its own rights.
 	openStreams := reopenNull
 	if p.TTY {
-		openStreams = func() error { return openTerminal(parent) }
+		openStreams = func() error { return openTerminal(parent, leader) }
 	}
 	if err := openStreams(); err != nil {
 		return "", err
 	}
-	return p.lookPath()
+	program, err := p.lookPath()
+	if err == nil && p.NoNewPrivs {
+		err = p.loadFilter()
+	}
+	return program, err
 }
 
 // resetInherited makes a container independent of how proa was started, as by nohup or make.
@@ -51,6 +58,9 @@ func resetInherited() error {
 		if ignored(signal) { // exec resets only those that have a handler
 			setDisposition(signal, defaultSignal)
 		}
+	}
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
+		return err
 	}
 	// Leave the session keyring. Where the call is absent or filtered, it is for the container too.
 	if _, _, errno := unix.Syscall(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0); errno != 0 && errno != unix.ENOSYS && errno != unix.EPERM {
@@ -102,19 +112,25 @@ func forbidTracing() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-// confine gives the calling thread the process's filter, identity and capabilities.
-// The filter goes first, while we have the privilege to load it without no_new_privs.
+func (p *Process) loadFilter() error {
+	if len(p.Seccomp) == 0 {
+		return nil
+	}
+	filter := unix.SockFprog{Len: uint16(len(p.Seccomp) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&p.Seccomp[0]))}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
+		return fmt.Errorf("load the seccomp filter: %w", errno)
+	}
+	return nil
+}
+
+// confine gives the calling thread the process's identity and capabilities.
 func (p *Process) confine() error {
 	if p.NoNewPrivs {
 		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 			return fmt.Errorf("set no_new_privs: %w", err)
 		}
-	}
-	if len(p.Seccomp) > 0 {
-		filter := unix.SockFprog{Len: uint16(len(p.Seccomp) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&p.Seccomp[0]))}
-		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-			return fmt.Errorf("load the seccomp filter: %w", errno)
-		}
+	} else if err := p.loadFilter(); err != nil {
+		return err
 	}
 	for capability := range uintptr(64) {
 		if p.Capabilities&(1<<capability) != 0 {

@@ -17,6 +17,7 @@ import (
 // Fields of /proc/PID/stat, numbered as in proc(5).
 const (
 	stateField    = 3
+	parentField   = 4
 	startField    = 22
 	exitCodeField = 52
 )
@@ -39,6 +40,24 @@ func newHandle(id ProcessID, pidfd int) *Handle {
 	file := os.NewFile(uintptr(pidfd), "pidfd")
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	return &Handle{id, file, raw}
+}
+
+// adopt takes a pidfd of a child of this process that it did not start itself.
+func adopt(pidfd *os.File) (*Handle, error) {
+	defer pidfd.Close()
+	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(int(pidfd.Fd())))
+	if err != nil {
+		return nil, err
+	}
+	var id ProcessID
+	_, field, _ := bytes.Cut(info, []byte("\nPid:"))
+	if _, err := fmt.Sscan(string(field), &id.PID); err != nil {
+		return nil, err
+	}
+	if id.Born, err = birth(id.PID); err != nil {
+		return nil, err
+	}
+	return id.Open()
 }
 
 // Open returns a handle, or os.ErrProcessDone if the process is gone.

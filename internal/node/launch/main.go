@@ -42,10 +42,16 @@ func Main(args []string) int {
 }
 
 func run(parent *wire.Conn, mode Mode, dir string) (int, error) {
-	if err := errors.Join(forbidTracing(), closeInherited()); err != nil {
+	if err := forbidTracing(); err != nil {
 		return 0, err
 	}
 	unix.Umask(0)
+	if mode == Mapped { // its /proc is the container's, and it inherited nothing
+		return 0, continueMapped(parent)
+	}
+	if err := closeInherited(); err != nil {
+		return 0, err
+	}
 	switch mode {
 	case Container:
 		return 0, becomeContainer(parent, dir)
@@ -53,6 +59,13 @@ func run(parent *wire.Conn, mode Mode, dir string) (int, error) {
 		return runCommand(parent, dir)
 	case PodInit:
 		return 0, holdPod(parent, dir)
+	case Vacant:
+		_, _ = parent.Receive()
+		return 0, nil
+	case OCIContainer:
+		return tendContainer(parent, dir)
+	case OCICommand:
+		return tendCommand(parent, dir)
 	}
 	return 0, fmt.Errorf("unknown mode %q", mode)
 }
@@ -70,7 +83,8 @@ func closeInherited() error {
 	return err
 }
 
-// becomeContainer starts in new mount and, usually, PID namespaces. It returns only to fail.
+// becomeContainer starts in new mount and, usually, PID namespaces. It returns only to
+// fail, or when it has left the container to a sibling.
 func becomeContainer(parent *wire.Conn, dir string) error {
 	spec, err := wire.Load[Spec](path.Join(dir, specFile))
 	if err != nil {
@@ -80,7 +94,11 @@ func becomeContainer(parent *wire.Conn, dir string) error {
 	if err := enterPod(spec); err != nil {
 		return err
 	}
-	root, err := prepareRoot(spec)
+	users, err := p.Users.open()
+	if err != nil {
+		return err
+	}
+	root, err := prepareRoot(spec, users)
 	if err != nil {
 		return err
 	}
@@ -93,14 +111,20 @@ func becomeContainer(parent *wire.Conn, dir string) error {
 	if err := root.enter(); err != nil {
 		return err
 	}
-	program, err := p.prepare(parent)
-	if err != nil {
+	if users != nil {
+		return users.startContainer(parent, spec)
+	}
+	if err := errors.Join(p.label(), root.restrict()); err != nil {
 		return err
 	}
-	if p.TTY {
-		if err := unix.IoctlSetInt(0, unix.TIOCSCTTY, 0); err != nil {
-			return fmt.Errorf("take the terminal: %w", err)
-		}
+	return p.become(parent)
+}
+
+// become executes the program. It returns only to fail.
+func (p *Process) become(parent *wire.Conn) error {
+	program, err := p.prepare(parent, true)
+	if err != nil {
+		return err
 	}
 	return fmt.Errorf("exec %s: %w", program, syscall.Exec(program, p.Args, p.Env))
 }
@@ -126,41 +150,77 @@ func enterPod(spec Spec) error {
 // waits for it. This process stays outside the container's PID namespace, so the
 // container never sees one that has more privilege than itself.
 func runCommand(parent *wire.Conn, dir string) (int, error) {
-	m, err := parent.Receive()
+	r, p, err := receiveRequest(parent, dir)
 	if err != nil {
 		return 0, err
 	}
-	var r Request
-	if err := json.Unmarshal(m.Data, &r); err != nil {
-		return 0, err
+	users, err := p.Users.open()
+	if err == nil && users == nil {
+		err = p.label() // while /proc shows this thread
 	}
-	p, err := wire.Load[Process](path.Join(dir, processFile))
 	if err != nil {
 		return 0, err
-	}
-	p.Args, p.TTY = r.Args, r.TTY
-	if p.TTY && p.getenv("TERM") == "" {
-		p.Env = append(p.Env, "TERM=xterm")
 	}
 	if err := enterContainer(r, p.OOMScoreAdj); err != nil {
 		return 0, fmt.Errorf("enter the container: %w", err)
 	}
-	program, err := p.prepare(parent)
+	var pid int
+	if users != nil {
+		pid, err = users.startCommand(parent, p)
+	} else {
+		pid, err = p.fork(parent)
+	}
 	if err != nil {
 		return 0, err
 	}
-	pid, err := syscall.ForkExec(program, p.Args, &syscall.ProcAttr{
+	return supervise(parent, pid, func() { _ = unix.Kill(-pid, unix.SIGKILL) })
+}
+
+func receiveRequest(parent *wire.Conn, dir string) (r Request, p Process, err error) {
+	m, err := parent.Receive()
+	if err != nil {
+		return r, p, err
+	}
+	if err := json.Unmarshal(m.Data, &r); err != nil {
+		return r, p, err
+	}
+	p, err = wire.Load[Process](path.Join(dir, processFile))
+	p.Args, p.TTY = r.Args, r.TTY
+	if p.TTY && p.getenv("TERM") == "" {
+		p.Env = append(p.Env, "TERM=xterm")
+	}
+	return r, p, err
+}
+
+func (p *Process) fork(parent *wire.Conn) (pid int, err error) {
+	program, err := p.prepare(parent, false)
+	if err != nil {
+		return 0, err
+	}
+	pid, err = syscall.ForkExec(program, p.Args, &syscall.ProcAttr{
 		Env: p.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: p.TTY},
 	})
 	if err != nil {
 		return 0, fmt.Errorf("exec %s: %w", program, err)
 	}
-	_ = parent.Send(started, nil) // if the parent has gone, Receive says so too
+	return pid, nil
+}
+
+// supervise waits for a command, and kills it if the parent hangs up. It works
+// on other threads, since this one may be under the container's filter.
+func supervise(parent *wire.Conn, pid int, kill func()) (code int, err error) {
+	done := make(chan struct{})
 	go func() {
-		_, _ = parent.Receive()
-		_ = unix.Kill(-pid, unix.SIGKILL)
+		defer close(done)
+		_ = parent.Send(started, nil) // if the parent has gone, Receive says so too
+		go func() {
+			_, _ = parent.Receive()
+			kill()
+		}()
+		code, err = reap(pid)
 	}()
-	return reap(pid)
+	<-done
+	return code, err
 }
 
 func enterContainer(r Request, oomScoreAdj int) error {

@@ -18,6 +18,11 @@ func (r *rootFS) mountImages() error {
 	if err := errors.Join(os.Mkdir(r.dir, 0o700), os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return err
 	}
+	if r.users != nil {
+		if err := errors.Join(os.Chown(upper, r.users.RootUID, r.users.RootGID), r.mapLayers()); err != nil {
+			return err
+		}
+	}
 	for i, m := range r.spec.Mounts {
 		if !m.FromImage {
 			continue
@@ -35,6 +40,25 @@ func (r *rootFS) mountImages() error {
 		}
 	}
 	return r.mountOverlay(r.dir, layers, upper, work)
+}
+
+// mapLayers covers each layer, in this mount namespace, with a view of it for the user namespace.
+func (r *rootFS) mapLayers() error {
+	layers := slices.Clone(r.spec.Layers)
+	for _, m := range r.spec.Mounts {
+		layers = append(layers, m.Layers...)
+	}
+	slices.Sort(layers)
+	for _, layer := range slices.Compact(layers) {
+		t, err := detach(Mount{Source: layer, Destination: layer, Propagation: unix.MS_PRIVATE})
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(r.users.mapOwners(t), t.attach()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // detachImage mounts an image at dir, and copies the part of it that is wanted.
@@ -87,7 +111,11 @@ func (r *rootFS) mountOverlay(target string, layers []string, upper, work string
 		// Volatile spares a sync of the whole disk at unmount. The upper layer is never mounted again.
 		options += ",volatile,index=off,upperdir=" + names[lower] + ",workdir=" + names[lower+1]
 	}
-	if err := unix.Mount("overlay", target, "overlay", 0, options); err != nil {
+	var flags uintptr
+	if r.users != nil {
+		flags = unix.MS_NODEV // the container's root would own any device in the image
+	}
+	if err := unix.Mount("overlay", target, "overlay", flags, r.labelled(options)); err != nil {
 		return fmt.Errorf("mount overlayfs on %s, which must be on a local file system such as ext4 or XFS: %w", target, err)
 	}
 	return nil

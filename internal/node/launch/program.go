@@ -61,12 +61,12 @@ func copyProgram(file string) error {
 	}
 	defer from.Close()
 	_ = os.Remove(file) // left by a crash, if there at all
-	to, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o500)
+	to, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o555)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Close())
+	return errors.Join(err, to.Chmod(0o555), to.Close())
 }
 
 // Path is a name by which this process's children can execute the program.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,19 +21,23 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 // Every mount is in the container's namespace alone, and ends with it.
 type rootFS struct {
 	spec    Spec
+	users   *openUsers // nil without a user namespace
 	dir     string
 	volumes []tree
 	cgroups []tree // on v1
 }
 
-func prepareRoot(spec Spec) (*rootFS, error) {
-	r := &rootFS{spec: spec, dir: spec.Scratch, volumes: make([]tree, len(spec.Mounts))}
+func prepareRoot(spec Spec, users *openUsers) (*rootFS, error) {
+	r := &rootFS{spec: spec, users: users, dir: spec.Scratch, volumes: make([]tree, len(spec.Mounts))}
 	for i, m := range spec.Mounts {
 		if m.FromImage {
 			continue
 		}
 		var err error
-		if r.volumes[i], err = detach(m); err != nil {
+		if r.volumes[i], err = detach(m); err == nil && m.Mapped {
+			err = users.mapOwners(r.volumes[i])
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -74,12 +79,12 @@ func pivot(dir string) error {
 	return os.Chdir("/")
 }
 
-// enter moves into the root and furnishes it.
+// enter moves into the root and furnishes it. What remains is to restrict it.
 func (r *rootFS) enter() error {
 	if err := pivot(r.dir); err != nil {
 		return err
 	}
-	for _, step := range []func() error{r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes, r.restrict} {
+	for _, step := range []func() error{r.users.ownNewFiles, r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -96,6 +101,10 @@ func (r *rootFS) sysFlags() uintptr {
 }
 
 func (r *rootFS) mountKernel() error {
+	terminals := 5 // the group tty
+	if r.users != nil {
+		terminals += r.users.RootGID
+	}
 	for _, m := range []struct {
 		kind, dir string
 		flags     uintptr
@@ -103,8 +112,8 @@ func (r *rootFS) mountKernel() error {
 	}{
 		{"proc", "/proc", inert, ""},
 		{"sysfs", "/sys", r.sysFlags(), ""},
-		{"tmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=65536k"},
-		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5"},
+		{"tmpfs", "/dev", unix.MS_NOSUID, r.labelled("mode=755,size=65536k")},
+		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, r.labelled("newinstance,ptmxmode=0666,mode=0620,gid=" + strconv.Itoa(terminals))},
 		{"mqueue", "/dev/mqueue", inert, ""},
 	} {
 		if info, err := os.Lstat(m.dir); errors.Is(err, fs.ErrNotExist) {
@@ -113,6 +122,9 @@ func (r *rootFS) mountKernel() error {
 			}
 		} else if err != nil || !info.IsDir() {
 			return fmt.Errorf("%s in the image must be a folder", m.dir)
+		}
+		if m.kind == "proc" && r.users != nil {
+			continue // only a process in the PID namespace can mount it
 		}
 		if err := unix.Mount(m.kind, m.dir, m.kind, m.flags, m.options); err != nil {
 			return fmt.Errorf("mount %s: %w", m.dir, err)
@@ -170,9 +182,10 @@ func (d Device) make() error {
 			return err
 		}
 	}
-	if err := unix.Mknod(d.Path, d.Mode, int(d.Number)); err != nil || d.UID == 0 && d.GID == 0 {
+	if err := unix.Mknod(d.Path, d.Mode, int(d.Number)); err != nil {
 		return err
 	}
+	// Its owner is the host's, even in a user namespace.
 	return os.Lchown(d.Path, int(d.UID), int(d.GID))
 }
 

@@ -1,8 +1,9 @@
 // Package launch turns a fresh copy of this program into a container's process.
 //
-// It runs as the container-init role, in one of three modes: it becomes a
+// It runs as the container-init role, in one of a few modes. Mostly it becomes a
 // container's first process, runs a command in a container that exists, or is
-// process 1 of a pod that shares its PID namespace.
+// process 1 of a pod that shares its PID namespace. users.go has the detour that
+// a user namespace takes, and oci.go the way through another runtime.
 //
 // Namespaces, credentials, seccomp filters and v1 cgroups belong to threads, so
 // one locked thread acquires them all, and then execs or forks. By then the
@@ -43,8 +44,12 @@ type Spec struct {
 	MaskedPaths   []string
 	ReadOnlyPaths []string
 
+	MountLabel string // SELinux
+
 	User    User
 	Process Process
+	OwnPIDs bool // in a user namespace, the PID namespace is made late, and not by the keeper
+	OCI     *OCIRuntime
 }
 
 // Mount binds a file or folder of the host, or of an image.
@@ -52,6 +57,7 @@ type Mount struct {
 	Source, Destination string
 	FromImage           bool // Source is a path in Layers
 	Layers              []string
+	Mapped              bool   // its files' owners are seen through the user namespace
 	Attributes          uint64 // MOUNT_ATTR_NOEXEC and the like
 	ReadOnly            bool
 	Recursive           bool   // ReadOnly covers the mounts below Source too
@@ -78,6 +84,9 @@ type Process struct {
 	NoNewPrivs   bool
 	Seccomp      []byte // struct sock_filter, repeated
 	OOMScoreAdj  int
+	AppArmor     string // a profile's name
+	SELinux      string // a label
+	Users        *UserNamespace
 }
 
 // Save leaves the spec in a container's run directory.

@@ -21,9 +21,13 @@ type Mode string
 
 // The modes.
 const (
-	Container Mode = "container"
-	Command   Mode = "command"
-	PodInit   Mode = "pod"
+	Container    Mode = "container"
+	Command      Mode = "command"
+	PodInit      Mode = "pod"
+	Vacant       Mode = "vacant" // holds its namespaces until its parent hangs up
+	Mapped       Mode = "mapped" // continues a Container or Command, inside a user namespace
+	OCIContainer Mode = "oci-container"
+	OCICommand   Mode = "oci-command"
 )
 
 // controlFD is the launched process's socket to its parent.
@@ -34,7 +38,9 @@ const (
 	failed   wire.Kind = iota // why it gives up
 	terminal                  // the master side of its terminal
 	started                   // a Command or PodInit is running; a Container's exec closes the socket instead
-	request                   // to a Command: its Request
+	request                   // to a Command: its Request; to Mapped: a file with its Spec
+	moved                     // a pidfd of the sibling that becomes the container
+	refused                   // the number of the error that kept it out of the user namespace
 )
 
 // Request describes a command to run in a container.
@@ -47,12 +53,13 @@ type Request struct {
 
 // Options say how to start the role.
 type Options struct {
-	Program string // this program, on a read-only mount
-	Mode    Mode
-	Dir     string // the container's run directory
-	Stdio   [3]*os.File
-	Cgroup  cgroup.Group
-	Clone   uintptr // namespaces to make
+	Program    string // this program, on a read-only mount
+	Mode       Mode
+	Dir        string // the container's run directory
+	Stdio      [3]*os.File
+	Cgroup     cgroup.Group
+	Clone      uintptr                // namespaces to make
+	UIDs, GIDs []syscall.SysProcIDMap // of a new user namespace
 }
 
 // Child is a process in the role, as its parent sees it.
@@ -85,9 +92,10 @@ func fork(o Options, control *os.File) (*Handle, error) {
 	pidfd := -1
 	attr := &syscall.ProcAttr{
 		Dir:   "/",
-		Env:   []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0,updatemaxprocs=0"},
+		Env:   environment(),
 		Files: []uintptr{null.Fd(), null.Fd(), null.Fd(), control.Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: o.Clone, PidFD: &pidfd},
+		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: o.Clone, PidFD: &pidfd,
+			UidMappings: o.UIDs, GidMappings: o.GIDs, GidMappingsEnableSetgroups: true},
 	}
 	for i, stream := range o.Stdio {
 		if stream != nil {
@@ -112,6 +120,10 @@ func fork(o Options, control *os.File) (*Handle, error) {
 	return newHandle(ProcessID{pid, born}, pidfd), nil
 }
 
+func environment() []string {
+	return []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0,updatemaxprocs=0"}
+}
+
 // Ask tells a child in Command mode what to run.
 func (c *Child) Ask(r Request) error { return wire.SendJSON(c.control, request, r) }
 
@@ -126,6 +138,17 @@ func (c *Child) Started() (master *os.File, err error) {
 		case err == nil && m.Kind == terminal:
 			master = m.File
 			continue
+		case err == nil && m.Kind == moved:
+			first := c.Handle
+			if c.Handle, err = adopt(m.File); err != nil {
+				c.Handle = first
+				break
+			}
+			defer first.Close()
+			defer func() { _, _ = first.Reap() }() // it has said all that matters
+			continue
+		case err == nil && m.Kind == refused && len(m.Data) == 1:
+			err = fmt.Errorf("run proa, which any user must be able to execute, in the pod's user namespace: %w", unix.Errno(m.Data[0]))
 		case err == nil:
 			err = errors.New(string(m.Data))
 		}

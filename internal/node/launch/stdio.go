@@ -16,10 +16,17 @@ func isPipe(fd int) bool {
 
 // ownPipes lets a process that is not root open /dev/stdout and the like.
 func (p *Process) ownPipes() error {
+	if p.Identity.UID == 0 {
+		return nil
+	}
+	return givePipes(int(p.Identity.UID), -1)
+}
+
+func givePipes(uid, gid int) error {
 	for fd := range 3 {
-		if p.Identity.UID != 0 && isPipe(fd) {
-			if err := unix.Fchown(fd, int(p.Identity.UID), -1); err != nil {
-				return fmt.Errorf("give the standard streams to user %d: %w", p.Identity.UID, err)
+		if isPipe(fd) {
+			if err := unix.Fchown(fd, uid, gid); err != nil {
+				return fmt.Errorf("give the standard streams to user %d: %w", uid, err)
 			}
 		}
 	}
@@ -46,7 +53,7 @@ func reopenNull() error {
 
 // openTerminal makes a terminal of the container's own the standard streams,
 // and sends its master side to the parent.
-func openTerminal(parent *wire.Conn) error {
+func openTerminal(parent *wire.Conn, take bool) error {
 	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open /dev/ptmx: %w", err)
@@ -63,6 +70,11 @@ func openTerminal(parent *wire.Conn) error {
 	for fd := range 3 {
 		if err := unix.Dup3(int(peer), fd, 0); err != nil {
 			return err
+		}
+	}
+	if take {
+		if err := unix.IoctlSetInt(0, unix.TIOCSCTTY, 0); err != nil {
+			return fmt.Errorf("take the terminal: %w", err)
 		}
 	}
 	return parent.Send(terminal, nil, master)

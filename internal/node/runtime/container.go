@@ -27,6 +27,7 @@ const maxRetryPause = 10 * time.Second
 type containerRecord struct {
 	SandboxID  string
 	Task       keeper.Task
+	OCIProgram string // empty for the built-in runtime
 	StopSignal unix.Signal
 	Status     *cri.ContainerStatus // saved as created; in memory, current and guarded by Runtime.mu
 }
@@ -139,7 +140,10 @@ func (r *Runtime) createContainer(ctx context.Context, id string, s *sandbox, co
 	if err := errors.Join(group.Limit(r.limits(config.GetLinux().GetResources())), plan.spec.Save(dir)); err != nil {
 		return nil, err
 	}
-	if !plan.spec.Privileged {
+	if err := relabel(s, config.GetMounts(), plan.spec.MountLabel); err != nil {
+		return nil, err
+	}
+	if !plan.spec.Privileged && s.OCIProgram == "" {
 		if err := group.AllowOnly(plan.deviceRules); err != nil {
 			return nil, err
 		}
@@ -248,7 +252,7 @@ func (r *Runtime) markExited(c *container, exit keeper.Exit, started bool) {
 	switch {
 	case exit.Code == 0:
 		reason = "Completed"
-	case c.Task.Cgroup.OOMKilled():
+	case c.Task.Cgroup.OOMKilled() || launch.OCIRanOutOfMemory(c.Task.Dir):
 		reason = "OOMKilled"
 	case !started:
 		reason = "StartError"
@@ -291,7 +295,7 @@ func (r *Runtime) stopContainer(ctx context.Context, c *container, grace time.Du
 		signal, overdue = c.StopSignal, time.After(grace)
 	}
 	for {
-		if err := process.Signal(signal); err != nil {
+		if err := c.signal(process, signal); err != nil {
 			return fmt.Errorf("stop container %s: %w", c.id, err)
 		}
 		select {

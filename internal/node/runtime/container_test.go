@@ -154,15 +154,15 @@ func TestRefusedConfigurations(t *testing.T) {
 	pod := n.pod()
 	localhost := &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Localhost, LocalhostRef: "mine"}
 	for message, edit := range map[string]edit{
-		"seccomp profile":     security(&sc{Seccomp: localhost}),
-		"AppArmor":            security(&sc{Apparmor: localhost}),
-		"user namespaces":     security(&sc{NamespaceOptions: &cri.NamespaceOption{UsernsOptions: &cri.UserNamespace{Mode: cri.NamespaceMode_POD}}}),
-		`no capability "FLY"`: security(&sc{Capabilities: &cri.Capability{DropCapabilities: []string{"FLY"}}}),
-		"sandbox has none":    security(&sc{NamespaceOptions: &cri.NamespaceOption{Pid: cri.NamespaceMode_POD}}),
-		"no such file":        mount(&cri.Mount{HostPath: "/absent", ContainerPath: "/a"}),
-		"NUL":                 func(c *cri.ContainerConfig) { c.Envs = []*cri.KeyValue{{Key: "A", Value: []byte{0}}} },
-		"not a cgroup limit":  func(c *cri.ContainerConfig) { c.Linux.Resources.Unified = map[string]string{"../pids.max": "1"} },
-		"NotFound":            func(c *cri.ContainerConfig) { c.Image.Image = "absent" },
+		"seccomp profile":      security(&sc{Seccomp: localhost}),
+		"AppArmor":             security(&sc{Apparmor: localhost}),
+		"pod's user namespace": security(&sc{NamespaceOptions: &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER, UsernsOptions: &cri.UserNamespace{Mode: cri.NamespaceMode_POD}}}),
+		`no capability "FLY"`:  security(&sc{Capabilities: &cri.Capability{DropCapabilities: []string{"FLY"}}}),
+		"sandbox has none":     security(&sc{NamespaceOptions: &cri.NamespaceOption{Pid: cri.NamespaceMode_POD}}),
+		"no such file":         mount(&cri.Mount{HostPath: "/absent", ContainerPath: "/a"}),
+		"NUL":                  func(c *cri.ContainerConfig) { c.Envs = []*cri.KeyValue{{Key: "A", Value: []byte{0}}} },
+		"not a cgroup limit":   func(c *cri.ContainerConfig) { c.Linux.Resources.Unified = map[string]string{"../pids.max": "1"} },
+		"NotFound":             func(c *cri.ContainerConfig) { c.Image.Image = "absent" },
 	} {
 		_, err := n.tryCreate(pod, "true", edit)
 		wantError(t, err, message)

@@ -111,7 +111,11 @@ func (r *Runtime) startHelper(c *container, s Streams, ours *pipes) (child *laun
 	if err != nil {
 		return nil, err
 	}
-	return launch.Start(launch.Options{Program: r.program.Path(), Mode: launch.Command, Dir: c.Task.Dir, Stdio: theirs, Cgroup: c.Task.Cgroup})
+	options := launch.Options{Program: r.program.Path(), Mode: launch.OCICommand, Dir: c.Task.Dir, Stdio: theirs}
+	if c.OCIProgram == "" {
+		options.Mode, options.Cgroup = launch.Command, c.Task.Cgroup
+	}
+	return launch.Start(options)
 }
 
 // pipes are one side of standard input, output and error. Any may be nil.

@@ -31,7 +31,7 @@ import (
 
 const (
 	busybox  = "localhost/busybox:1"
-	patience = 2 * time.Minute
+	patience = 5 * time.Minute
 	// idle is a script that waits, and ends at SIGTERM.
 	idle = `trap 'exit 0' TERM; sleep 1000 & wait`
 )

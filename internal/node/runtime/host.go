@@ -42,6 +42,7 @@ type host struct {
 	oomScoreAdj  int
 	hugePages    bool // they can be limited
 	seLinux      bool
+	appArmor     bool
 }
 
 // protect makes this process, and those that it starts, the last that the kernel
@@ -57,6 +58,8 @@ func inspectHost() (host, error) {
 	}
 	h := host{capabilities: uint64(sets[1].Permitted)<<32 | uint64(sets[0].Permitted)}
 	h.seLinux = unix.Access("/sys/fs/selinux/enforce", unix.F_OK) == nil
+	enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled")
+	h.appArmor = strings.HasPrefix(string(enabled), "Y")
 	score, err := os.ReadFile("/proc/self/oom_score_adj")
 	if err != nil {
 		return host{}, err

@@ -44,10 +44,14 @@ func (r *Runtime) renderMounts(s *sandbox, volumes []*cri.Mount, images map[stri
 	return mounts, nil
 }
 
+func mountOptions() map[string]uint64 {
+	return map[string]uint64{"noexec": unix.MOUNT_ATTR_NOEXEC, "nodev": unix.MOUNT_ATTR_NODEV, "nosuid": unix.MOUNT_ATTR_NOSUID}
+}
+
 func (r *Runtime) renderMount(v *cri.Mount, images map[string]image.Image) (m launch.Mount, err error) {
 	m = launch.Mount{
 		Source: v.GetHostPath(), Destination: filepath.Join("/", v.GetContainerPath()),
-		ReadOnly: v.GetReadonly(), Recursive: v.GetRecursiveReadOnly(), Propagation: unix.MS_PRIVATE,
+		ReadOnly: v.GetReadonly(), Recursive: v.GetRecursiveReadOnly(), Mapped: mapped(v), Propagation: unix.MS_PRIVATE,
 	}
 	switch v.GetPropagation() {
 	case cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER:
@@ -59,14 +63,11 @@ func (r *Runtime) renderMount(v *cri.Mount, images map[string]image.Image) (m la
 		return m, errors.New("a recursive read-only mount must be read-only, and without propagation")
 	}
 	for _, option := range v.GetMountOptions() {
-		attribute, ok := map[string]uint64{"noexec": unix.MOUNT_ATTR_NOEXEC, "nodev": unix.MOUNT_ATTR_NODEV, "nosuid": unix.MOUNT_ATTR_NOSUID}[option]
+		attribute, ok := mountOptions()[option]
 		if !ok {
 			return m, fmt.Errorf("the option %q is not one of noexec, nodev and nosuid", option)
 		}
 		m.Attributes |= attribute
-	}
-	if len(v.GetUidMappings())+len(v.GetGidMappings()) > 0 {
-		return m, errors.New("ID mappings are not supported")
 	}
 	if name := v.GetImage().GetImage(); name != "" {
 		if m.Source != "" || !m.ReadOnly {

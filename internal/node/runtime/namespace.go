@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -36,29 +35,64 @@ func (s *sandbox) namespacePaths() []string {
 
 // makeNamespaces makes them on a thread that then ends, leaving bind mounts to hold them.
 func (s *sandbox) makeNamespaces() error {
+	if s.users() != nil {
+		if err := s.makeOwnedNamespaces(); err != nil {
+			return err
+		}
+		return s.inside(s.furnish)
+	}
 	names, flags := s.namespaces()
 	return netns.OnSpareThread(func() error {
 		if err := unix.Unshare(flags); err != nil {
 			return fmt.Errorf("make namespaces: %w", err)
 		}
-		for _, name := range names {
-			if err := unix.Mknod(s.path(name), unix.S_IFREG|0o400, 0); err != nil {
-				return fmt.Errorf("make %s: %w", s.path(name), err)
+		if err := s.pin("/proc/thread-self", names); err != nil {
+			return err
+		}
+		return s.furnish()
+	})
+}
+
+// pin holds some of a process's namespaces open.
+func (s *sandbox) pin(process string, names []string) error {
+	for _, name := range names {
+		if err := unix.Mknod(s.path(name), unix.S_IFREG|0o400, 0); err != nil {
+			return fmt.Errorf("make %s: %w", s.path(name), err)
+		}
+		if err := unix.Mount(process+"/ns/"+name, s.path(name), "", unix.MS_BIND, ""); err != nil {
+			return fmt.Errorf("mount %s: %w", s.path(name), err)
+		}
+	}
+	return nil
+}
+
+// furnish sets up the new namespaces of the calling thread.
+func (s *sandbox) furnish() error {
+	if s.hostNetwork() {
+		return nil
+	}
+	if name := s.Config.GetHostname(); name != "" {
+		if err := unix.Sethostname([]byte(name)); err != nil {
+			return fmt.Errorf("set the host name %q, which may have at most 64 bytes: %w", name, err)
+		}
+	}
+	// As under containerd, any user may ping and listen on any port.
+	return s.setSysctls(map[string]string{"net.ipv4.ip_unprivileged_port_start": "0", pingGroups: "0 2147483647"})
+}
+
+// inside runs f on a thread in the pod's namespaces, other than its user namespace.
+func (s *sandbox) inside(f func() error) error {
+	return netns.OnSpareThread(func() error {
+		for _, path := range s.namespacePaths() {
+			ns, err := os.Open(path)
+			if err != nil {
+				return err
 			}
-			if err := unix.Mount("/proc/thread-self/ns/"+name, s.path(name), "", unix.MS_BIND, ""); err != nil {
-				return fmt.Errorf("mount %s: %w", s.path(name), err)
+			if err := errors.Join(unix.Setns(int(ns.Fd()), 0), ns.Close()); err != nil {
+				return fmt.Errorf("join namespace %s: %w", path, err)
 			}
 		}
-		if s.hostNetwork() {
-			return nil
-		}
-		if name := s.Config.GetHostname(); name != "" {
-			if err := unix.Sethostname([]byte(name)); err != nil {
-				return fmt.Errorf("set the host name %q, which may have at most 64 bytes: %w", name, err)
-			}
-		}
-		// As under containerd, any user may ping and listen on any port.
-		return setSysctls(map[string]string{"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": "0 2147483647"})
+		return f()
 	})
 }
 
@@ -72,9 +106,10 @@ func (s *sandbox) makeFiles() error {
 	if err != nil {
 		return err
 	}
+	uid, gid := s.root()
 	for name, text := range map[string]string{"hostname": hostname + "\n", "resolv.conf": resolver} {
 		// Chmod, so that the umask cannot hide them from the container's user.
-		if err := errors.Join(os.WriteFile(s.path(name), []byte(text), 0o644), os.Chmod(s.path(name), 0o644)); err != nil {
+		if err := errors.Join(os.WriteFile(s.path(name), []byte(text), 0o644), os.Chmod(s.path(name), 0o644), os.Chown(s.path(name), uid, gid)); err != nil {
 			return err
 		}
 	}
@@ -84,7 +119,8 @@ func (s *sandbox) makeFiles() error {
 	if err := os.Mkdir(s.path("shm"), 0o700); err != nil {
 		return err
 	}
-	return os.NewSyscallError("mount /dev/shm", unix.Mount("shm", s.path("shm"), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=65536k"))
+	options := fmt.Sprintf("mode=1777,size=65536k,uid=%d,gid=%d", uid, gid)
+	return os.NewSyscallError("mount /dev/shm", unix.Mount("shm", s.path("shm"), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options))
 }
 
 func (s *sandbox) hostname() (string, error) {
@@ -133,61 +169,9 @@ func (s *sandbox) intact() bool {
 }
 
 func (s *sandbox) unmount() error {
-	for _, path := range append(s.namespacePaths(), s.path("shm")) {
+	for _, path := range append(s.namespacePaths(), s.path("user"), s.path("shm")) {
 		if err := unix.Unmount(path, unix.MNT_DETACH); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("unmount %s: %w", path, err)
-		}
-	}
-	return nil
-}
-
-// sysctlPath returns a sysctl's place below /proc/sys. If its first separator is
-// a dot, dots and slashes trade places, as sysctl.d(5) has it.
-func sysctlPath(name string) string {
-	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
-		return strings.NewReplacer(".", "/", "/", ".").Replace(name)
-	}
-	return name
-}
-
-// validateSysctls refuses any that would change the node.
-func (s *sandbox) validateSysctls() error {
-	for name := range s.Config.GetLinux().GetSysctls() {
-		path := sysctlPath(name)
-		under := func(prefix string) bool { return strings.HasPrefix(path, prefix) }
-		network := under("net/") || path == "kernel/domainname"
-		ipc := under("kernel/shm") || under("kernel/msg") || under("kernel/sem") || under("fs/mqueue/")
-		if own := network && !s.hostNetwork() || ipc && !s.hostIPC(); !own || !fs.ValidPath(path) {
-			return fmt.Errorf("sysctl %q is not in a namespace of the pod's own", name)
-		}
-	}
-	return nil
-}
-
-func (s *sandbox) applySysctls() error {
-	sysctls := s.Config.GetLinux().GetSysctls()
-	if len(sysctls) == 0 {
-		return nil
-	}
-	return netns.OnSpareThread(func() error {
-		for _, path := range s.namespacePaths() {
-			ns, err := os.Open(path)
-			if err != nil {
-				return err
-			}
-			if err := errors.Join(unix.Setns(int(ns.Fd()), 0), ns.Close()); err != nil {
-				return fmt.Errorf("join namespace %s: %w", path, err)
-			}
-		}
-		return setSysctls(sysctls)
-	})
-}
-
-// setSysctls acts on the namespaces of the calling thread.
-func setSysctls(sysctls map[string]string) error {
-	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		if err := os.WriteFile("/proc/sys/"+sysctlPath(name), []byte(sysctls[name]), 0); err != nil {
-			return fmt.Errorf("set sysctl %s to %q: %w", name, sysctls[name], err)
 		}
 	}
 	return nil

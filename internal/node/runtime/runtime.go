@@ -44,6 +44,8 @@ type Config struct {
 	Network    Network
 	Rotation   keeper.Rotation // of containers' logs
 	PodMaxPIDs int64           // zero for no limit
+	// OCIRuntimes are the programs of further runtime handlers, by their names.
+	OCIRuntimes map[string]string
 }
 
 // Attachment is a sandbox that needs a network.
@@ -78,11 +80,13 @@ type Runtime struct {
 	keeper    *keeper.Client
 	host      host
 
+	appArmorLoading sync.Mutex
+
 	mu          sync.Mutex
 	sandboxes   map[string]*sandbox
 	containers  map[string]*container
 	subscribers map[*subscriber]bool
-	filters     map[uint64][]byte // the default seccomp filter, by capabilities
+	filters     map[uint64]filter // the default seccomp profile, by capabilities
 	warned      map[string]bool
 	busy        sync.WaitGroup // calls and goroutines that Run waits for; added to under mu
 }
@@ -92,7 +96,7 @@ func New(cfg Config, log *slog.Logger) *Runtime {
 	return &Runtime{
 		cfg: cfg, log: log, recovered: make(chan struct{}),
 		sandboxes: map[string]*sandbox{}, containers: map[string]*container{},
-		subscribers: map[*subscriber]bool{}, filters: map[uint64][]byte{}, warned: map[string]bool{},
+		subscribers: map[*subscriber]bool{}, filters: map[uint64]filter{}, warned: map[string]bool{},
 	}
 }
 

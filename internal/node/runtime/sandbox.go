@@ -35,12 +35,13 @@ const (
 )
 
 type sandboxRecord struct {
-	Config    *cri.PodSandboxConfig
-	Handler   string
-	CreatedAt int64
-	Phase     phase            // guarded by Runtime.mu
-	IPs       []netip.Addr     // guarded by Runtime.mu
-	Init      launch.ProcessID // process 1, if the pod shares its PID namespace
+	Config     *cri.PodSandboxConfig
+	Handler    string
+	OCIProgram string // empty for the built-in runtime
+	CreatedAt  int64
+	Phase      phase            // guarded by Runtime.mu
+	IPs        []netip.Addr     // guarded by Runtime.mu
+	Init       launch.ProcessID // process 1, if the pod shares its PID namespace
 }
 
 type sandbox struct {
@@ -110,7 +111,7 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxReque
 	id := newID()
 	s := &sandbox{id: id, dir: r.sandboxDir(id), cgroup: r.cgroup.Child(id)}
 	s.Config, s.Handler, s.CreatedAt = proto.CloneOf(req.GetConfig()), req.GetRuntimeHandler(), time.Now().UnixNano()
-	if err := r.validateSandbox(s, req.GetRuntimeHandler()); err != nil {
+	if err := r.validateSandbox(s); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if err := os.Mkdir(s.dir, 0o700); err != nil {
@@ -135,14 +136,11 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxReque
 	return &cri.RunPodSandboxResponse{PodSandboxId: id}, nil
 }
 
-func (r *Runtime) validateSandbox(s *sandbox, handler string) error {
+func (r *Runtime) validateSandbox(s *sandbox) error {
 	if s.Config.GetMetadata() == nil {
 		return errors.New("a sandbox needs metadata")
 	}
-	if handler != "" && handler != BuiltIn {
-		return fmt.Errorf("there is no runtime handler %q", handler)
-	}
-	return errors.Join(refuseUserNamespace(s.options()), s.validateSysctls())
+	return errors.Join(r.chooseHandler(s), s.validateUsers(), s.validateSysctls())
 }
 
 func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox) error {

@@ -9,11 +9,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cluster.local/proa/internal/node/launch"
-	"cluster.local/proa/internal/node/seccomp"
 )
 
 // capabilityNames are in the order of their numbers.
@@ -29,9 +27,12 @@ const defaultCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<un
 	1<<unix.CAP_NET_RAW | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_MKNOD | 1<<unix.CAP_AUDIT_WRITE | 1<<unix.CAP_SETFCAP
 
 // secure sets what confines the container.
-func (r *Runtime) secure(spec *launch.Spec, linux *cri.LinuxContainerConfig) (err error) {
-	sc, p := linux.GetSecurityContext(), &spec.Process
-	if err := errors.Join(refuseUserNamespace(sc.GetNamespaceOptions()), r.refuseLabels(sc)); err != nil {
+func (r *Runtime) secure(b *blueprint, s *sandbox, linux *cri.LinuxContainerConfig) (err error) {
+	sc, spec, p := linux.GetSecurityContext(), &b.spec, &b.spec.Process
+	if p.AppArmor, err = r.appArmorProfile(sc); err != nil {
+		return err
+	}
+	if p.SELinux, spec.MountLabel, err = r.seLinuxLabels(s, sc); err != nil {
 		return err
 	}
 	spec.Privileged, spec.ReadOnlyRoot, p.NoNewPrivs = sc.GetPrivileged(), sc.GetReadonlyRootfs(), sc.GetNoNewPrivs()
@@ -53,30 +54,9 @@ func (r *Runtime) secure(spec *launch.Spec, linux *cri.LinuxContainerConfig) (er
 	}
 	p.Capabilities = wanted & r.host.capabilities
 	p.Ambient = ambient & p.Capabilities
-	p.Seccomp, err = r.seccompFilter(sc, p.Capabilities)
+	f, err := r.seccompFilter(sc, p.Capabilities)
+	b.seccomp, p.Seccomp = f.profile, f.code
 	return err
-}
-
-func refuseUserNamespace(options *cri.NamespaceOption) error {
-	if userns := options.GetUsernsOptions(); userns != nil && userns.GetMode() != cri.NamespaceMode_NODE {
-		return errors.New("user namespaces (hostUsers: false) are not supported")
-	}
-	return nil
-}
-
-func (r *Runtime) refuseLabels(sc *cri.LinuxContainerSecurityContext) error {
-	legacy := sc.GetApparmorProfile() //nolint:staticcheck // deprecated, but ignoring it would fail open
-	if p := sc.GetApparmor(); p != nil && p.ProfileType != cri.SecurityProfile_Unconfined || legacy != "" && legacy != "unconfined" {
-		return errors.New("AppArmor profiles are not supported; use the type Unconfined, or none")
-	}
-	if proto.Size(sc.GetSelinuxOptions()) == 0 {
-		return nil
-	}
-	if r.host.seLinux {
-		return errors.New("SELinux options are not supported")
-	}
-	r.warnOnce("SELinux options have no effect: this machine does not have SELinux")
-	return nil
 }
 
 // renderCapabilities applies ALL first and names after it; in each, dropping wins.
@@ -117,35 +97,6 @@ func nameCapabilities(set uint64) (names []string) {
 	return names
 }
 
-func (r *Runtime) seccompFilter(sc *cri.LinuxContainerSecurityContext, capabilities uint64) ([]byte, error) {
-	profile := sc.GetSeccompProfilePath() //nolint:staticcheck // deprecated, but ignoring it would fail open
-	if p := sc.GetSeccomp(); p != nil {
-		switch p.ProfileType {
-		case cri.SecurityProfile_Unconfined:
-			profile = "unconfined"
-		case cri.SecurityProfile_RuntimeDefault:
-			profile = "runtime/default"
-		default:
-			profile = "localhost/" + p.LocalhostRef
-		}
-	}
-	if profile == "" || profile == "unconfined" {
-		return nil, nil
-	} else if profile != "runtime/default" {
-		return nil, fmt.Errorf("the seccomp profile %q is not supported; use RuntimeDefault or Unconfined", profile)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.filters[capabilities] == nil {
-		filter, err := seccomp.Default(nameCapabilities(capabilities))
-		if err != nil {
-			return nil, err
-		}
-		r.filters[capabilities] = filter
-	}
-	return r.filters[capabilities], nil
-}
-
 // renderUser takes the image's USER[:GROUP] only if the container names no user.
 func renderUser(sc *cri.LinuxContainerSecurityContext, imageUser string) (launch.User, error) {
 	u := launch.User{Strict: sc.GetSupplementalGroupsPolicy() == cri.SupplementalGroupsPolicy_Strict}
@@ -160,6 +111,9 @@ func renderUser(sc *cri.LinuxContainerSecurityContext, imageUser string) (launch
 		u.Name, u.Group = name, group
 	}
 	if sc.GetRunAsGroup() != nil {
+		if sc.GetRunAsUser() == nil && sc.GetRunAsUsername() == "" {
+			return u, errors.New("a container that names its group must name its user")
+		}
 		u.Group = strconv.FormatInt(sc.GetRunAsGroup().GetValue(), 10)
 	}
 	for _, gid := range sc.GetSupplementalGroups() {

@@ -55,7 +55,7 @@ func askToStop(ctx context.Context, dir string, record containerRecord) {
 	}
 	defer process.Close()
 	defer context.AfterFunc(ctx, func() { process.Close() })()
-	if process.Signal(record.StopSignal) == nil {
+	if record.signal(started.Process, record.StopSignal) == nil {
 		_ = process.Await()
 	}
 }

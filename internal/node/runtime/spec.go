@@ -18,12 +18,14 @@ import (
 	"cluster.local/proa/internal/node/image"
 	"cluster.local/proa/internal/node/keeper"
 	"cluster.local/proa/internal/node/launch"
+	"cluster.local/proa/internal/node/seccomp"
 )
 
 // blueprint is all that follows from a container's configuration.
 type blueprint struct {
 	spec        launch.Spec
 	deviceRules []cgroup.DeviceRule
+	seccomp     *seccomp.Profile
 	record      containerRecord
 }
 
@@ -41,7 +43,7 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if b.spec.User, err = renderUser(config.GetLinux().GetSecurityContext(), img.Config.User); err != nil {
 		return b, err
 	}
-	if err := r.secure(&b.spec, config.GetLinux()); err != nil {
+	if err := r.secure(&b, s, config.GetLinux()); err != nil {
 		return b, err
 	}
 	if b.spec.Mounts, err = r.renderMounts(s, config.GetMounts(), images, b.spec.ReadOnlyRoot); err != nil {
@@ -73,7 +75,10 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 		Resources:  &cri.ContainerResources{Linux: config.GetLinux().GetResources()},
 		StopSignal: cri.Signal(cri.Signal_value["SIGNAL_"+cmp.Or(unix.SignalName(b.record.StopSignal), signal)]),
 	}
-	return b, nil
+	if err := b.mapUsers(s, config); err != nil || s.OCIProgram == "" {
+		return b, err
+	}
+	return b, b.delegate(s, hostname)
 }
 
 func renderProcess(config *cri.ContainerConfig, defaults image.Config, hostname string) (launch.Process, error) {
@@ -135,6 +140,8 @@ func (r *Runtime) renderTask(ctx context.Context, id string, s *sandbox, config 
 		var target *container
 		if target, task.PIDOf, err = r.running(ctx, options.GetTargetId()); err == nil && target.sandbox != s {
 			err = fmt.Errorf("the target container %s is in another pod", target.id)
+		} else if err == nil && s.OCIProgram != "" {
+			task.PIDOf.PID, err = launch.OCIProcess(target.Task.Dir)
 		}
 	default:
 		task.Clone |= unix.CLONE_NEWPID

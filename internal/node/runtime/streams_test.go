@@ -21,7 +21,12 @@ import (
 
 func TestCommandsAreConfinedLikeTheirContainer(t *testing.T) {
 	n := newNode(t)
-	c := n.run(n.pod(), idle, security(&sc{
+	n.wantCommandsConfined(n.pod())
+}
+
+func (n *node) wantCommandsConfined(pod string) {
+	t := n.t
+	c := n.run(pod, idle, security(&sc{
 		RunAsUser: id(1000), SupplementalGroups: []int64{5}, NoNewPrivs: true,
 		Capabilities: &cri.Capability{DropCapabilities: []string{"CHOWN"}},
 		Seccomp:      &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault},
@@ -94,7 +99,7 @@ func TestAStalledClientDoesNotOutlastItsContext(t *testing.T) {
 }
 
 // converse drives a shell on a terminal, which ends with exit code 5.
-func converse(t *testing.T, connect func(runtime.Streams)) {
+func converse(t testing.TB, connect func(runtime.Streams)) {
 	resize := make(chan runtime.TerminalSize, 1)
 	resize <- runtime.TerminalSize{Width: 91, Height: 33}
 	var screen bytes.Buffer
@@ -109,7 +114,11 @@ func converse(t *testing.T, connect func(runtime.Streams)) {
 
 func TestTerminals(t *testing.T) {
 	n := newNode(t)
-	pod := n.pod()
+	n.wantTerminals(n.pod())
+}
+
+func (n *node) wantTerminals(pod string) {
+	t := n.t
 	converse(t, func(s runtime.Streams) {
 		equal(t, "exit code", must(n.ExecStream(n.ctx, n.run(pod, idle, security(&sc{RunAsUser: id(1000)})), []string{"sh"}, s)), 5)
 	})

@@ -6,10 +6,13 @@
 package seccomp
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/elastic/go-seccomp-bpf/arch"
 	profiles "github.com/moby/profiles/seccomp"
@@ -28,16 +31,35 @@ const unknownCall = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
 
 type program = []unix.SockFilter
 
-// Default returns the filter for Docker's default profile, which depends on the
-// container's capabilities, named as in CAP_CHOWN.
-func Default(capabilities []string) ([]byte, error) {
-	profile, err := profiles.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: capabilities}}})
-	if err != nil {
-		return nil, err
+// A Profile is in the form that OCI runtimes take.
+type Profile = specs.LinuxSeccomp
+
+// Default returns Docker's default profile, which depends on the container's
+// capabilities, named as in CAP_CHOWN.
+func Default(capabilities []string) (*Profile, error) {
+	return profiles.GetDefaultProfile(holding(capabilities))
+}
+
+// Parse reads a profile in OCI's form or Docker's.
+func Parse(text []byte, capabilities []string) (*Profile, error) {
+	profile, err := profiles.LoadProfile(strings.TrimPrefix(string(text), "\ufeff"), holding(capabilities))
+	if err == nil && (profile == nil || profile.DefaultAction == "") {
+		err = errors.New("it has no defaultAction")
 	}
+	return profile, err
+}
+
+func holding(capabilities []string) *specs.Spec {
+	return &specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: capabilities}}}
+}
+
+// Compile returns a profile's filter: struct sock_filter, repeated.
+func Compile(profile *Profile) ([]byte, error) {
 	filter, err := compile(profile)
 	if err != nil {
 		return nil, err
+	} else if len(filter) > unix.BPF_MAXINSNS {
+		return nil, fmt.Errorf("it needs %d instructions, and the kernel takes %d", len(filter), unix.BPF_MAXINSNS)
 	}
 	return binary.Append(nil, binary.NativeEndian, filter)
 }
@@ -57,7 +79,7 @@ func compile(profile *specs.LinuxSeccomp) (program, error) {
 	for _, rule := range profile.Syscalls {
 		for _, name := range rule.Names {
 			if number, ok := table.SyscallNames[name]; ok {
-				rules[number] = append(rules[number], rule)
+				rules[number] = append(rules[number], alternatives(rule)...)
 			}
 		}
 	}
@@ -85,13 +107,31 @@ func compile(profile *specs.LinuxSeccomp) (program, error) {
 	return append(filter, give(unknownCall)), nil
 }
 
+// alternatives splits a rule that tests one argument twice: as runc has it, any of its tests then suffices.
+func alternatives(rule specs.LinuxSyscall) (split []specs.LinuxSyscall) {
+	tested := map[uint]bool{}
+	for _, arg := range rule.Args {
+		tested[arg.Index] = true
+		one := rule
+		one.Args = []specs.LinuxSeccompArg{arg}
+		split = append(split, one)
+	}
+	if len(tested) == len(rule.Args) {
+		return []specs.LinuxSyscall{rule}
+	}
+	return split
+}
+
 // decide returns code that gives the verdict of the first rule that matches.
+// A rule that says what the default does is left out, so that it hides no other.
 func decide(rules []specs.LinuxSyscall, fallback uint32) (program, error) {
 	var code program
 	for _, rule := range rules {
 		result, err := verdict(rule.Action, rule.ErrnoRet)
 		if err != nil {
 			return nil, err
+		} else if result == fallback {
+			continue
 		}
 		block := program{give(result)}
 		for _, arg := range slices.Backward(rule.Args) {
@@ -111,13 +151,30 @@ func decide(rules []specs.LinuxSyscall, fallback uint32) (program, error) {
 // compare returns code that goes on if a 64-bit argument passes, and otherwise
 // skips the rest instructions that follow it.
 func compare(arg specs.LinuxSeccompArg, rest int) (program, error) {
+	if arg.Index > 5 {
+		return nil, fmt.Errorf("there is no argument %d", arg.Index)
+	}
 	low, high := load(argsOffset+8*uint32(arg.Index)), load(argsOffset+8*uint32(arg.Index)+4)
 	lo, hi := uint32(arg.Value), uint32(arg.Value>>32)
+	below := func(fails uint16) program {
+		return program{high, jump(unix.BPF_JGT, hi, rest+3, 0), jump(unix.BPF_JEQ, hi, 0, 2), low, jump(fails, lo, rest, 0)}
+	}
+	above := func(passes uint16) program {
+		return program{high, jump(unix.BPF_JGT, hi, 3, 0), jump(unix.BPF_JEQ, hi, 0, rest+2), low, jump(passes, lo, 0, rest)}
+	}
 	switch arg.Op {
 	case specs.OpEqualTo:
 		return program{high, jump(unix.BPF_JEQ, hi, 0, rest+2), low, jump(unix.BPF_JEQ, lo, 0, rest)}, nil
+	case specs.OpNotEqual:
+		return program{high, jump(unix.BPF_JEQ, hi, 0, 2), low, jump(unix.BPF_JEQ, lo, rest, 0)}, nil
 	case specs.OpLessThan:
-		return program{high, jump(unix.BPF_JGT, hi, rest+3, 0), jump(unix.BPF_JEQ, hi, 0, 2), low, jump(unix.BPF_JGE, lo, rest, 0)}, nil
+		return below(unix.BPF_JGE), nil
+	case specs.OpLessEqual:
+		return below(unix.BPF_JGT), nil
+	case specs.OpGreaterThan:
+		return above(unix.BPF_JGT), nil
+	case specs.OpGreaterEqual:
+		return above(unix.BPF_JGE), nil
 	case specs.OpMaskedEqual:
 		return program{
 			high, mask(hi), jump(unix.BPF_JEQ, uint32(arg.ValueTwo>>32), 0, rest+3),
@@ -128,13 +185,23 @@ func compare(arg specs.LinuxSeccompArg, rest int) (program, error) {
 }
 
 func verdict(action specs.LinuxSeccompAction, errno *uint) (uint32, error) {
-	switch {
-	case action == specs.ActAllow:
+	eperm := uint(unix.EPERM)
+	data := uint32(*cmp.Or(errno, &eperm)) & unix.SECCOMP_RET_DATA
+	switch action {
+	case specs.ActAllow:
 		return unix.SECCOMP_RET_ALLOW, nil
-	case action == specs.ActErrno && errno != nil:
-		return unix.SECCOMP_RET_ERRNO | uint32(*errno), nil
-	case action == specs.ActErrno:
-		return unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM), nil
+	case specs.ActLog:
+		return unix.SECCOMP_RET_LOG, nil
+	case specs.ActErrno:
+		return unix.SECCOMP_RET_ERRNO | data, nil
+	case specs.ActTrace:
+		return unix.SECCOMP_RET_TRACE | data, nil
+	case specs.ActTrap:
+		return unix.SECCOMP_RET_TRAP, nil
+	case specs.ActKill, specs.ActKillThread:
+		return unix.SECCOMP_RET_KILL_THREAD, nil
+	case specs.ActKillProcess:
+		return unix.SECCOMP_RET_KILL_PROCESS, nil
 	}
 	return 0, fmt.Errorf("the action %s is not supported", action)
 }

@@ -2,6 +2,8 @@ package seccomp
 
 import (
 	"encoding/binary"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/elastic/go-seccomp-bpf/arch"
@@ -33,11 +35,7 @@ func TestDefaultProfile(t *testing.T) {
 	const allow, deny = unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
 	table, _ := arch.GetInfo("")
 	native := uint32(table.ID)
-	plain, err := Default(nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	admin, _ := Default([]string{"CAP_SYS_ADMIN"})
+	plain, admin := must(Compile(must(Default(nil)))), must(Compile(must(Default([]string{"CAP_SYS_ADMIN"}))))
 	for _, test := range []struct {
 		name               string
 		filter             []byte
@@ -64,6 +62,50 @@ func TestDefaultProfile(t *testing.T) {
 	} {
 		if got := evaluate(t, test.filter, test.convention, test.number, test.arg); got != test.want {
 			t.Errorf("%s: got %#x, want %#x", test.name, got, test.want)
+		}
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestComparisonsTakeAll64Bits(t *testing.T) {
+	table, _ := arch.GetInfo("")
+	values := []uint64{0, 4, 5, 6, 1 << 32, 1<<32 | 5, 1<<32 | 6, 2 << 32, 1<<64 - 1}
+	for op, holds := range map[string]func(a, b uint64) bool{
+		"EQ": func(a, b uint64) bool { return a == b }, "NE": func(a, b uint64) bool { return a != b },
+		"LT": func(a, b uint64) bool { return a < b }, "LE": func(a, b uint64) bool { return a <= b },
+		"GT": func(a, b uint64) bool { return a > b }, "GE": func(a, b uint64) bool { return a >= b },
+	} {
+		for _, bound := range values {
+			filter := must(Compile(must(Parse(fmt.Appendf(nil, "\ufeff{\r\n"+`"defaultAction": "SCMP_ACT_LOG", "syscalls": [
+				{"names": ["read"], "action": "SCMP_ACT_LOG"},
+				{"names": ["read", "absent"], "action": "SCMP_ACT_KILL_PROCESS", "args": [{"op": "SCMP_CMP_%s", "value": %d}]}]}`, op, bound), nil))))
+			for _, arg := range values {
+				if killed := evaluate(t, filter, uint32(table.ID), unix.SYS_READ, arg) != unix.SECCOMP_RET_LOG; killed != holds(arg, bound) {
+					t.Errorf("%#x %s %#x: got %v", arg, op, bound, killed)
+				}
+			}
+		}
+	}
+}
+
+func TestProfilesThatCannotBeEnforced(t *testing.T) {
+	const rule = `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["read"], %s}]}`
+	for message, text := range map[string]string{
+		"no defaultAction": "{}", "unexpected end": "", "SCMP_ACT_NOTIFY is not supported": fmt.Sprintf(rule, `"action": "SCMP_ACT_NOTIFY"`),
+		"no argument 6": fmt.Sprintf(rule, `"action": "SCMP_ACT_TRAP", "args": [{"index": 6, "op": "SCMP_CMP_EQ"}]`),
+	} {
+		profile, err := Parse([]byte(text), nil)
+		if err == nil {
+			_, err = Compile(profile)
+		}
+		if err == nil || !strings.Contains(err.Error(), message) {
+			t.Errorf("got %v, want %q", err, message)
 		}
 	}
 }

@@ -3,10 +3,15 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"os/exec"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/network/relay"
 	"cluster.local/proa/internal/node/image"
@@ -19,6 +24,7 @@ type RuntimeOptions struct {
 	LogMaxSize  resource.QuantityValue
 	LogMaxFiles int
 	PodMaxPIDs  int64
+	OCIRuntimes []string // NAME=PATH
 }
 
 func (o *RuntimeOptions) flags(flags *pflag.FlagSet) {
@@ -26,6 +32,28 @@ func (o *RuntimeOptions) flags(flags *pflag.FlagSet) {
 	flags.Var(&o.LogMaxSize, "container-log-max-size", "the size at which a container's log is rotated")
 	flags.IntVar(&o.LogMaxFiles, "container-log-max-files", 5, "how many log files a container may have")
 	flags.Int64Var(&o.PodMaxPIDs, "pod-max-pids", -1, "how many processes and threads a pod may have; -1 for any number")
+	flags.StringArrayVar(&o.OCIRuntimes, "oci-runtime", nil, "NAME=PATH of an OCI runtime that a RuntimeClass may name, besides any crun, runc and runsc on PATH")
+}
+
+// handlers returns the programs of the OCI runtimes, by name.
+func (o *RuntimeOptions) handlers() (map[string]string, error) {
+	programs := map[string]string{}
+	for _, name := range []string{"crun", "runc", "runsc"} {
+		if path, err := exec.LookPath(name); err == nil {
+			programs[name] = path
+		}
+	}
+	for _, pair := range o.OCIRuntimes {
+		name, path, _ := strings.Cut(pair, "=")
+		if name == runtime.BuiltIn || len(validation.IsDNS1123Label(name)) > 0 || !filepath.IsAbs(path) {
+			return nil, fmt.Errorf("--oci-runtime %s: give NAME=PATH, with a DNS label other than %s and an absolute path", pair, runtime.BuiltIn)
+		}
+		if _, err := exec.LookPath(path); err != nil {
+			return nil, fmt.Errorf("--oci-runtime %s: %w", pair, err)
+		}
+		programs[name] = path
+	}
+	return programs, nil
 }
 
 func (o *RuntimeOptions) check() error {
@@ -37,7 +65,8 @@ func (o *RuntimeOptions) check() error {
 
 func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.Store, error) {
 	options := w.Options.Runtime
-	if err := options.check(); err != nil {
+	handlers, err := options.handlers()
+	if err := errors.Join(err, options.check()); err != nil {
 		return nil, nil, err
 	}
 	var dial func(context.Context, string, string) (net.Conn, error)
@@ -50,7 +79,7 @@ func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.S
 	}
 	containers := runtime.New(runtime.Config{
 		StateDir: w.DataDir + "/runtime", RunDir: RunDir, LogDir: LogDir, CgroupName: w.Cgroup, Images: images, Network: network,
-		Rotation: keeper.Rotation{MaxSize: options.LogMaxSize.Value(), MaxFiles: options.LogMaxFiles}, PodMaxPIDs: options.PodMaxPIDs,
+		Rotation: keeper.Rotation{MaxSize: options.LogMaxSize.Value(), MaxFiles: options.LogMaxFiles}, PodMaxPIDs: options.PodMaxPIDs, OCIRuntimes: handlers,
 	}, w.LogFor("runtime"))
 	w.Add("runtime", containers.Run)
 	return containers, images, nil
