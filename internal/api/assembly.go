@@ -128,7 +128,7 @@ func (a *assembly) makeParts(ctx context.Context) (err error) {
 	if a.policy, err = rbac.New(a.informers, nodeauth.NewAuthorizer(ctx, a.client, a.informers)); err != nil {
 		return err
 	}
-	a.registry, err = kinds.NewRegistry(kinds.Config{Store: a.objects, Authorizer: a.policy, TokenKey: key, ServiceCIDR: a.config.ServiceCIDR, Nodes: nodes})
+	a.registry, err = kinds.NewRegistry(kinds.Config{Store: a.objects, Authorizer: a.policy, TokenKey: key, ServiceCIDRs: a.config.ServiceCIDRs, Nodes: nodes})
 	if err != nil {
 		return err
 	}

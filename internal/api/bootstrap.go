@@ -51,7 +51,7 @@ func (a *assembly) seeds() []store.Seed {
 		crds = append(crds, crd)
 		seeds = append(seeds, store.Seed{Resource: apiextensionsv1.Resource("customresourcedefinitions"), Object: crd, Codec: crdCodec()})
 	}
-	return slices.Concat(seeds, a.policySeeds(), a.serviceSeeds(registry), a.extensionSeeds(crds), a.storageVersionSeeds())
+	return slices.Concat(seeds, a.policySeeds(), a.serviceSeeds(registry), a.dnsSeeds(), a.extensionSeeds(crds), a.storageVersionSeeds())
 }
 
 func (a *assembly) policySeeds() []store.Seed {
@@ -129,7 +129,7 @@ func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
 	}
 	clusterIP, address, port := s.config.serviceAddress().String(), s.config.Advertise.Addr().String(), int32(s.config.Advertise.Port())
 	family := corev1.IPv4Protocol
-	if s.config.ServiceCIDR.Addr().Is6() {
+	if s.config.ServiceCIDRs[0].Addr().Is6() {
 		family = corev1.IPv6Protocol
 	}
 	service := &corev1.Service{
@@ -151,7 +151,7 @@ func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: &port}},
 	}
 	return []store.Seed{
-		registry.Seed(kinds.ClusterServiceCIDR(s.config.ServiceCIDR)),
+		registry.Seed(kinds.ClusterServiceCIDR(s.config.ServiceCIDRs)),
 		refreshed(registry, service, func(stored *corev1.Service) { stored.Spec.Ports = service.Spec.Ports }),
 		refreshed(registry, endpoints, func(stored *corev1.Endpoints) { stored.Subsets = endpoints.Subsets }),
 		refreshed(registry, slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports }),

@@ -69,9 +69,9 @@ func startServer(dir string, adjust ...func(*Config)) (*testServer, error) {
 	}
 	config := Config{
 		DataDir: dir, Listener: listener, CA: ca,
-		Advertise:   netip.MustParseAddrPort("192.0.2.1:6443"),
-		ServiceCIDR: netip.MustParsePrefix("10.96.0.0/12"),
-		CRDs:        []*apiextensionsv1.CustomResourceDefinition{newCRD("seeded.example.com")},
+		Advertise:    netip.MustParseAddrPort("192.0.2.1:6443"),
+		ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")},
+		CRDs:         []*apiextensionsv1.CustomResourceDefinition{newCRD("seeded.example.com")},
 		Warn: func(obj runtime.Object) []string {
 			return strings.Fields(obj.(metav1.Object).GetAnnotations()["warn"])
 		},

@@ -14,7 +14,7 @@ import (
 )
 
 // serviceAddress is the cluster IP of the `kubernetes` Service.
-func (c Config) serviceAddress() netip.Addr { return c.ServiceCIDR.Masked().Addr().Next() }
+func (c Config) serviceAddress() netip.Addr { return c.ServiceCIDRs[0].Masked().Addr().Next() }
 
 func (s *Server) servingTLS() (*tls.Config, error) {
 	certificate, err := s.config.CA.Issue(pki.Subject{

@@ -37,10 +37,16 @@ type Config struct {
 	Listener net.Listener
 	// Advertise is the endpoint of the `kubernetes` Service.
 	Advertise netip.AddrPort
-	// ServiceCIDR is the range of cluster IPs. The first is that Service's.
-	ServiceCIDR netip.Prefix
+	// ServiceCIDRs has the range of cluster IPs for each family, the primary one
+	// first. The first address is that Service's.
+	ServiceCIDRs []netip.Prefix
+	// DNS, if set, has the address of the `kube-dns` Service in each of those ranges.
+	DNS []netip.Addr
 	// CA is trusted for clients and nodes, and issues the server's certificates.
 	CA *pki.Authority
+	// Peering and Etcd are the two ways to share the store with other servers.
+	Peering *store.Peering
+	Etcd    store.External
 	// CRDs are stored at boot if absent, already established.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Warn, if set, is shown each object that is created or updated, other than
@@ -115,7 +121,8 @@ func (s *Server) run(ctx context.Context) error {
 		return err
 	}
 	defer a.audit.Close()
-	if a.objects, err = store.Open(ctx, filepath.Join(s.config.DataDir, "etcd"), &s.usage, s.log); err != nil {
+	where := store.Config{Dir: filepath.Join(s.config.DataDir, "etcd"), Peering: s.config.Peering, External: s.config.Etcd}
+	if a.objects, err = store.Open(ctx, where, &s.usage, s.log); err != nil {
 		return err
 	}
 	defer a.objects.Close()

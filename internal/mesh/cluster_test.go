@@ -85,7 +85,9 @@ func (c *cluster) start() {
 		log = slog.New(slog.DiscardHandler)
 	}
 	factory := informers.NewSharedInformerFactory(c.api, 0)
-	services := service.New(service.Config{ServiceCIDR: nettest.ServiceCIDR, NodeIP: nettest.NodeIP}, factory, log)
+	services := service.New(service.Config{
+		NodeIPs: c.Config.NodeIPs, ServiceCIDRs: c.Config.ServiceCIDRs, ClusterCIDRs: c.Config.ClusterCIDRs, PodCIDRs: c.Config.PodCIDRs,
+	}, factory, log)
 	control := controlplane.New(controlplane.Config{PKIDir: c.dir, RunDir: c.dir, NodeName: "node", Domain: "cluster.local"}, c.api, c.istio, factory, log)
 	node, err := enroll.New(enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR)}, c.api, factory, log)
 	nettest.Must(c.t, err)

@@ -46,10 +46,14 @@ func ipAddresses() row {
 }
 
 // ClusterServiceCIDR returns the object that tells clients the range of cluster IPs.
-func ClusterServiceCIDR(cidr netip.Prefix) *networkingv1.ServiceCIDR {
+func ClusterServiceCIDR(cidrs []netip.Prefix) *networkingv1.ServiceCIDR {
+	var texts []string
+	for _, cidr := range cidrs {
+		texts = append(texts, cidr.Masked().String())
+	}
 	return &networkingv1.ServiceCIDR{
 		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"},
-		Spec:       networkingv1.ServiceCIDRSpec{CIDRs: []string{cidr.Masked().String()}},
+		Spec:       networkingv1.ServiceCIDRSpec{CIDRs: texts},
 		Status: networkingv1.ServiceCIDRStatus{Conditions: []metav1.Condition{{
 			Type: networkingv1.ServiceCIDRConditionReady, Status: metav1.ConditionTrue, Reason: "InUse", LastTransitionTime: metav1.Now(),
 		}}},

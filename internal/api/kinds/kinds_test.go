@@ -148,7 +148,7 @@ func TestAllocationFillsTheRangeAboveTheLowBand(t *testing.T) {
 	claimed := func(_ context.Context, claim string) (bool, error) { return taken[claim], nil }
 	for range 62 - 16 {
 		s := parse[*corev1.Service](t, services(), "")
-		if err := allocate(t.Context(), cidr, claimed, s, nil); err != nil {
+		if err := allocate(t.Context(), []netip.Prefix{cidr}, claimed, s, nil); err != nil {
 			t.Fatal(err)
 		}
 		if last := netip.MustParseAddr(s.Spec.ClusterIP).As4()[3]; last <= 16 || last > 62 || taken[addressClaim(s.Spec.ClusterIP)] {
@@ -160,7 +160,7 @@ func TestAllocationFillsTheRangeAboveTheLowBand(t *testing.T) {
 		"": "no cluster IP", "10.96.0.10": "<nil>", "10.96.0.20": "already allocated",
 		"10.96.0.0": "valid range", "10.96.0.63": "valid range", "10.97.0.1": "valid range", "nonsense": "valid IP",
 	} {
-		err := allocate(t.Context(), cidr, claimed, parse[*corev1.Service](t, services(), "spec: {clusterIP: '"+clusterIP+"'}"), nil)
+		err := allocate(t.Context(), []netip.Prefix{cidr}, claimed, parse[*corev1.Service](t, services(), "spec: {clusterIP: '"+clusterIP+"'}"), nil)
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q: got %v, want %s", clusterIP, err, want)
 		}

@@ -29,10 +29,10 @@ import (
 
 // Config is what the kinds need of the server.
 type Config struct {
-	Store       *store.Store
-	Authorizer  *rbac.Authorizer
-	TokenKey    *ecdsa.PrivateKey
-	ServiceCIDR netip.Prefix
+	Store        *store.Store
+	Authorizer   *rbac.Authorizer
+	TokenKey     *ecdsa.PrivateKey
+	ServiceCIDRs []netip.Prefix
 	// Nodes carries requests for logs and streams to the nodes.
 	Nodes *http.Transport
 }

@@ -151,8 +151,11 @@ func validateServiceAddresses(f check.Field, spec *corev1.ServiceSpec) {
 	if isHeadless(spec) && hasNodePorts(spec) {
 		f.At("clusterIPs").Index(0).Invalid(spec.ClusterIP, fmt.Sprintf("may not be set to 'None' for %s services", spec.Type))
 	}
-	if len(spec.ClusterIPs) > 1 || len(spec.ClusterIPs) == 1 && spec.ClusterIPs[0] != spec.ClusterIP {
-		f.At("clusterIPs").Invalid(spec.ClusterIPs, "must hold `clusterIP` and nothing else, as this cluster has one address family")
+	switch ips := spec.ClusterIPs; {
+	case len(ips) > 0 && ips[0] != spec.ClusterIP:
+		f.At("clusterIPs").Invalid(ips, "first value must match `clusterIP`")
+	case len(ips) > 1 && (isHeadless(spec) || len(ips) > len(spec.IPFamilies)):
+		f.At("clusterIPs").Invalid(ips, "must hold one address for each of `ipFamilies`, or 'None' alone")
 	}
 	validateFamilies(f, spec)
 }
@@ -213,6 +216,9 @@ func validateLoadBalancer(f check.Field, spec *corev1.ServiceSpec) {
 func validateServiceUpdate(f check.Field, s, old *corev1.Service) {
 	if hasClusterIP(&s.Spec) && hasClusterIP(&old.Spec) && s.Spec.ClusterIP != old.Spec.ClusterIP {
 		f.At("spec", "clusterIPs").Index(0).Invalid(s.Spec.ClusterIPs, "may not change once set")
+	}
+	if ips, was := s.Spec.ClusterIPs, old.Spec.ClusterIPs; len(ips) > 1 && len(was) > 1 && ips[1] != was[1] {
+		f.At("spec", "clusterIPs").Index(1).Invalid(ips, "may not change once set")
 	}
 	if isLoadBalancer(&s.Spec) && isLoadBalancer(&old.Spec) {
 		check.Immutable(f.At("spec", "loadBalancerClass"), s.Spec.LoadBalancerClass, old.Spec.LoadBalancerClass)

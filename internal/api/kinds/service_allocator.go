@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/big"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -32,8 +31,10 @@ func portClaim(port int32) string { return "nodeport/" + strconv.Itoa(int(port))
 
 func serviceClaims(s *corev1.Service) []string {
 	var claims []string
-	if s.Spec.ClusterIP != "" && !isHeadless(&s.Spec) {
-		claims = append(claims, addressClaim(s.Spec.ClusterIP))
+	for _, address := range s.Spec.ClusterIPs {
+		if address != corev1.ClusterIPNone {
+			claims = append(claims, addressClaim(address))
+		}
 	}
 	for _, port := range nodePortsOf(&s.Spec) {
 		claims = append(claims, portClaim(port))
@@ -59,7 +60,7 @@ func extendServices(r *Registry, res *resource) {
 	var turn sync.Mutex
 	res.BeginCreate = func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (registry.FinishFunc, error) {
 		turn.Lock()
-		if err := allocate(ctx, r.config.ServiceCIDR, r.config.Store.Claimed, obj.(*corev1.Service), nil); err != nil {
+		if err := allocate(ctx, r.config.ServiceCIDRs, r.config.Store.Claimed, obj.(*corev1.Service), nil); err != nil {
 			turn.Unlock()
 			return nil, err
 		}
@@ -69,21 +70,21 @@ func extendServices(r *Registry, res *resource) {
 		s, old := newObj.(*corev1.Service), oldObj.(*corev1.Service)
 		inherit(&s.Spec, &old.Spec)
 		shed(&s.Spec, &old.Spec)
-		return func(context.Context, bool) {}, allocate(ctx, r.config.ServiceCIDR, r.config.Store.Claimed, s, serviceClaims(old))
+		return func(context.Context, bool) {}, allocate(ctx, r.config.ServiceCIDRs, r.config.Store.Claimed, s, serviceClaims(old))
 	}
 }
 
-// An allocation fills in one Service's cluster IP and node ports, and checks
+// An allocation fills in one Service's cluster IPs and node ports, and checks
 // those that it asks for. It reserves nothing: the write of the Service does.
 type allocation struct {
-	cidr    netip.Prefix
+	cidrs   []netip.Prefix
 	claimed func(context.Context, string) (bool, error)
 	held    []string // what the Service had before this write
 	err     error
 }
 
-func allocate(ctx context.Context, cidr netip.Prefix, claimed func(context.Context, string) (bool, error), s *corev1.Service, held []string) error {
-	a := &allocation{cidr: cidr.Masked(), claimed: claimed, held: held}
+func allocate(ctx context.Context, cidrs []netip.Prefix, claimed func(context.Context, string) (bool, error), s *corev1.Service, held []string) error {
+	a := &allocation{cidrs: cidrs, claimed: claimed, held: held}
 	spec := &s.Spec
 	if len(spec.ClusterIPs) == 0 && spec.ClusterIP != "" {
 		spec.ClusterIPs = []string{spec.ClusterIP}
@@ -91,7 +92,7 @@ func allocate(ctx context.Context, cidr netip.Prefix, claimed func(context.Conte
 	errs := check.Run(func(f check.Field) {
 		if hasClusterIP(spec) {
 			a.family(f.At("spec"), spec)
-			a.address(ctx, f.At("spec", "clusterIPs"), spec)
+			a.addresses(ctx, f.At("spec", "clusterIPs"), spec)
 		}
 		if hasNodePorts(spec) {
 			a.nodePorts(ctx, f.At("spec"), spec)
@@ -101,66 +102,6 @@ func allocate(ctx context.Context, cidr netip.Prefix, claimed func(context.Conte
 		return apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, s.Name, errs)
 	}
 	return a.err
-}
-
-func (a *allocation) family(f check.Field, spec *corev1.ServiceSpec) {
-	own, other := corev1.IPv4Protocol, corev1.IPv6Protocol
-	if a.cidr.Addr().Is6() {
-		own, other = other, own
-	}
-	// A headless Service without a selector takes nothing from the cluster, so
-	// it may be of any family.
-	unconstrained := isHeadless(spec) && len(spec.Selector) == 0
-	if unconstrained {
-		spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicyRequireDualStack))
-	}
-	spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicySingleStack))
-	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = []corev1.IPFamily{own}
-		if unconstrained && *spec.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack {
-			spec.IPFamilies = append(spec.IPFamilies, other)
-		}
-	}
-	before := f.Count()
-	validateFamilies(f, spec)
-	if unconstrained || f.Count() > before {
-		return
-	}
-	if *spec.IPFamilyPolicy == corev1.IPFamilyPolicyRequireDualStack {
-		f.At("ipFamilyPolicy").Invalid(*spec.IPFamilyPolicy, "this cluster is not configured for dual-stack services")
-	}
-	if i := slices.Index(spec.IPFamilies, other); i >= 0 {
-		f.At("ipFamilies").Index(i).Invalid(other, "not configured on this cluster")
-	}
-}
-
-func (a *allocation) address(ctx context.Context, f check.Field, spec *corev1.ServiceSpec) {
-	switch ip, err := netip.ParseAddr(spec.ClusterIP); {
-	case isHeadless(spec), slices.Contains(a.held, addressClaim(spec.ClusterIP)):
-	case spec.ClusterIP == "" && len(spec.ClusterIPs) > 0:
-		f.Invalid(spec.ClusterIPs, "must be empty when `clusterIP` is not specified")
-	case spec.ClusterIP == "":
-		spec.ClusterIP = a.freeAddress(ctx)
-		spec.ClusterIPs = []string{spec.ClusterIP}
-	case err != nil || ip.String() != spec.ClusterIP:
-		f.Index(0).Invalid(spec.ClusterIP, "must be a valid IP address in its canonical form")
-	case !a.cidr.Contains(ip) || !a.cidr.Contains(ip.Prev()) || !a.cidr.Contains(ip.Next()):
-		f.Invalid(spec.ClusterIPs, fmt.Sprintf("failed to allocate IP %s: the valid range is %s", ip, a.cidr))
-	case !a.isFree(ctx, addressClaim(spec.ClusterIP)):
-		f.Invalid(spec.ClusterIPs, fmt.Sprintf("failed to allocate IP %s: provided IP is already allocated", ip))
-	}
-}
-
-func (a *allocation) freeAddress(ctx context.Context) string {
-	size := 1 << min(a.cidr.Addr().BitLen()-a.cidr.Bits(), 20)
-	nth := func(n int) string {
-		base := a.cidr.Addr().AsSlice()
-		sum := new(big.Int).Add(new(big.Int).SetBytes(base), big.NewInt(int64(n)))
-		ip, _ := netip.AddrFromSlice(sum.FillBytes(base))
-		return ip.String()
-	}
-	lowBand := min(max(size/16, 16), 256)
-	return nth(a.pick("cluster IP in "+a.cidr.String(), lowBand+1, size-2, func(n int) bool { return a.isFree(ctx, addressClaim(nth(n))) }))
 }
 
 func (a *allocation) nodePorts(ctx context.Context, f check.Field, spec *corev1.ServiceSpec) {

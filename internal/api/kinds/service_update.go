@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
 )
 
 // inherit gives an updated Service what the server allocated to the old one, so
@@ -14,6 +15,7 @@ func inherit(spec, old *corev1.ServiceSpec) {
 	if hasClusterIP(spec) && hasClusterIP(old) {
 		spec.ClusterIP = cmp.Or(spec.ClusterIP, old.ClusterIP)
 		spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, old.IPFamilyPolicy)
+		inheritFamilies(spec, old)
 	}
 	if spec.ClusterIP != old.ClusterIP && slices.Equal(spec.ClusterIPs, old.ClusterIPs) {
 		spec.ClusterIPs = nil // The client knows only clusterIP.
@@ -30,6 +32,21 @@ func inherit(spec, old *corev1.ServiceSpec) {
 		was := slices.IndexFunc(old.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name })
 		if port.NodePort == 0 && was >= 0 && !slices.Contains(asked, old.Ports[was].NodePort) {
 			port.NodePort = old.Ports[was].NodePort
+		}
+	}
+}
+
+// inheritFamilies keeps the second family, unless the update asks for one alone.
+func inheritFamilies(spec, old *corev1.ServiceSpec) {
+	single := ptr.Deref(spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicySingleStack
+	if len(spec.IPFamilies) == 0 || slices.Equal(spec.IPFamilies, old.IPFamilies) {
+		if spec.IPFamilies = slices.Clone(old.IPFamilies); single && len(old.IPFamilies) > 1 {
+			spec.IPFamilies = spec.IPFamilies[:1]
+		}
+	}
+	if len(old.ClusterIPs) > 1 && spec.ClusterIP == old.ClusterIP && (len(spec.ClusterIPs) < 2 || slices.Equal(spec.ClusterIPs, old.ClusterIPs)) {
+		if spec.ClusterIPs = slices.Clone(old.ClusterIPs); single {
+			spec.ClusterIPs = spec.ClusterIPs[:1]
 		}
 	}
 }

@@ -44,6 +44,7 @@ func (p *Policy) addComponentRoles() {
 		allow("create", batch, "jobs"),
 		allow("create", coordination, "leases"),
 		allow("create", discovery, "endpointslices"),
+		allow("create", "networking.k8s.io", "ipaddresses"),
 		allow("approve sign", certificates, "signers", "kubernetes.io/*"),
 		allow("escalate", rbacv1.GroupName, "clusterroles"),
 	), user.KubeControllerManager)

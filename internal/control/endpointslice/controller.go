@@ -26,12 +26,29 @@ const manager = "endpointslice-controller.k8s.io"
 func New(shared informers.SharedInformerFactory) loop.Controller {
 	core, slices := shared.Core().V1(), shared.Discovery().V1().EndpointSlices()
 	services, pods, sliceLister := core.Services().Lister(), core.Pods().Lister(), slices.Lister()
+	nodes := core.Nodes().Lister()
+	zones := func(name string) string {
+		if node, err := nodes.Get(name); err == nil {
+			return node.Labels[corev1.LabelTopologyZone]
+		}
+		return ""
+	}
 	return loop.Controller{
 		Name: "endpoint-slice-controller",
 		Watches: []loop.Watch{
 			loop.On(core.Services().Informer(), loop.Self[*corev1.Service]),
 			loop.On(core.Pods().Informer(), func(pod *corev1.Pod) []loop.Key { return selecting(services, pod) }),
 			loop.On(slices.Informer(), serviceOf(manager)),
+			loop.OnEach(core.Nodes().Informer(), func(before, after *corev1.Node) (keys []loop.Key) {
+				if before == nil || after == nil || before.Labels[corev1.LabelTopologyZone] == after.Labels[corev1.LabelTopologyZone] {
+					return nil
+				}
+				all, _ := services.List(labels.Everything())
+				for _, service := range all {
+					keys = append(keys, loop.Self(service)...)
+				}
+				return keys
+			}),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
 			service, err := services.Services(pass.Key.Namespace).Get(pass.Key.Name)
@@ -43,7 +60,7 @@ func New(shared informers.SharedInformerFactory) loop.Controller {
 				return nil, err
 			}
 			selected, err := pods.Pods(service.Namespace).List(selectorOf(service))
-			return plan(service, selected, have), err
+			return plan(service, selected, have, zones), err
 		},
 	}
 }

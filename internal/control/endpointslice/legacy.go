@@ -55,7 +55,7 @@ func planLegacy(service *corev1.Service, pods []*corev1.Pod, have *corev1.Endpoi
 	}
 	want.Labels = labelsOf(service, labels.Set{legacyManagerLabel: legacyManager})
 	var truncated bool
-	want.Subsets, truncated = subsetsOf(render(service, pods))
+	want.Subsets, truncated = subsetsOf(render(service, addressTypes(service)[0], pods, func(string) string { return "" }))
 	if delete(want.Annotations, corev1.EndpointsOverCapacity); truncated {
 		metav1.SetMetaDataAnnotation(&want.ObjectMeta, corev1.EndpointsOverCapacity, "truncated")
 	}

@@ -16,10 +16,13 @@ import (
 
 const endpointsPerSlice = 100
 
-func plan(service *corev1.Service, pods []*corev1.Pod, have []*discoveryv1.EndpointSlice) []loop.Action {
+func plan(service *corev1.Service, pods []*corev1.Pod, have []*discoveryv1.EndpointSlice, zones zoneOf) []loop.Action {
 	have = slices.DeleteFunc(slices.Clone(have), func(slice *discoveryv1.EndpointSlice) bool { return slice.DeletionTimestamp != nil })
 	slices.SortFunc(have, func(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) })
-	want := distribute(service, render(service, pods), have)
+	var want []*discoveryv1.EndpointSlice
+	for _, kind := range addressTypes(service) {
+		want = append(want, distribute(service, kind, render(service, kind, pods, zones), have)...)
+	}
 
 	stored := map[string]*discoveryv1.EndpointSlice{}
 	for _, slice := range have {
@@ -42,10 +45,13 @@ func plan(service *corev1.Service, pods []*corev1.Pod, have []*discoveryv1.Endpo
 
 // distribute packs the groups into slices, moving as little as it can. It uses
 // the groups up.
-func distribute(service *corev1.Service, groups map[string]*group, have []*discoveryv1.EndpointSlice) (want []*discoveryv1.EndpointSlice) {
+func distribute(service *corev1.Service, kind discoveryv1.AddressType, groups map[string]*group, have []*discoveryv1.EndpointSlice) (want []*discoveryv1.EndpointSlice) {
 	kept := map[string][]*discoveryv1.EndpointSlice{}
 	var spare []*discoveryv1.EndpointSlice
 	for _, slice := range have {
+		if slice.AddressType != kind {
+			continue
+		}
 		key, next := portsKey(slice.Ports), slice.DeepCopy()
 		next.Endpoints = groups[key].takeListed(slice.Endpoints)
 		if len(next.Endpoints) > 0 {
@@ -60,7 +66,7 @@ func distribute(service *corev1.Service, groups map[string]*group, have []*disco
 			g.fill(slice)
 		}
 		for len(g.endpoints) > 0 || len(filled) == 0 {
-			slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4}
+			slice := &discoveryv1.EndpointSlice{AddressType: kind}
 			if len(spare) > 0 {
 				slice, spare = spare[0], spare[1:]
 			}

@@ -32,7 +32,7 @@ func TestSlicesFollowThePods(t *testing.T) {
 	}}
 	pods, stored := map[string]*corev1.Pod{}, map[string]*discoveryv1.EndpointSlice{}
 	replan := func() []loop.Action {
-		return plan(service, slices.Collect(maps.Values(pods)), slices.Collect(maps.Values(stored)))
+		return plan(service, slices.Collect(maps.Values(pods)), slices.Collect(maps.Values(stored)), func(string) string { return "" })
 	}
 	for round := range 60 {
 		changes := []int{1, 1, 200}[round%3]

@@ -64,7 +64,7 @@ func Prepare(namespace string) error {
 // next packet.
 func Redirect(namespace string, probeSource netip.Addr) error {
 	return inPod(namespace, "install capture rules", func() error {
-		return commit(func(table *nft.Table) {
+		return nft.Write(func(table *nft.Table) {
 			table.Create()
 			for _, chain := range chains(netip.PrefixFrom(probeSource, probeSource.BitLen())) {
 				table.SetChain(chain)
@@ -77,7 +77,7 @@ func Redirect(namespace string, probeSource netip.Addr) error {
 func Remove(namespace string) error {
 	return inPod(namespace, "remove capture", func() error {
 		return errors.Join(
-			commit((*nft.Table).Delete),
+			nft.Write((*nft.Table).Delete),
 			ignore(netlink.RuleDel(deliveryRule()), unix.ENOENT),
 			ignore(netlink.RouteDel(deliveryRoute()), unix.ESRCH),
 			inheritMarks("0"))
@@ -129,16 +129,6 @@ func inheritMarks(value string) error {
 	return errors.Join(
 		os.WriteFile("/proc/sys/net/ipv4/tcp_fwmark_accept", []byte(value), 0),
 		os.WriteFile("/proc/sys/net/ipv4/fwmark_reflect", []byte(value), 0))
-}
-
-func commit(queue func(*nft.Table)) error {
-	table, err := nft.Open()
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	queue(table)
-	return table.Commit()
 }
 
 func inPod(namespace, action string, f func() error) error {

@@ -98,8 +98,10 @@ func tcpPorts(service *corev1.Service) []corev1.ServicePort {
 // Service describes a Service.
 func Service(service *corev1.Service, domain string) *workloadpb.Service {
 	described := &workloadpb.Service{Name: service.Name, Namespace: service.Namespace, Hostname: hostname(service.Namespace, service.Name, domain)}
-	if address, ok := endpoint.ClusterIP(service); ok {
-		described.Addresses = []*workloadpb.NetworkAddress{{Address: address.AsSlice()}}
+	for _, address := range endpoint.ClusterIPs(service) {
+		if address.Is4() {
+			described.Addresses = []*workloadpb.NetworkAddress{{Address: address.AsSlice()}}
+		}
 	}
 	for _, port := range tcpPorts(service) {
 		described.Ports = append(described.Ports, &workloadpb.Port{ServicePort: uint32(port.Port), TargetPort: uint32(port.TargetPort.IntVal)})
@@ -111,7 +113,7 @@ func Service(service *corev1.Service, domain string) *workloadpb.Service {
 func Backends(service *corev1.Service, from []*discoveryv1.EndpointSlice) map[netip.Addr]*workloadpb.PortList {
 	backends := map[netip.Addr]*workloadpb.PortList{}
 	for _, port := range tcpPorts(service) {
-		for _, backend := range endpoint.Backends(from, port) {
+		for _, backend := range endpoint.For(endpoint.OfFamily(from, netip.IPv4Unspecified()), port).Usable().Addresses() {
 			list := backends[backend.Addr()]
 			if list == nil {
 				list = &workloadpb.PortList{}

@@ -3,6 +3,7 @@
 package changes
 
 import (
+	"reflect"
 	"sync"
 
 	"k8s.io/client-go/tools/cache"
@@ -63,5 +64,18 @@ func Watch[T any](informer cache.SharedInformer, changed func(T)) {
 		AddFunc:    notify,
 		UpdateFunc: func(before, after any) { notify(before); notify(after) },
 		DeleteFunc: notify,
+	})
+}
+
+// WatchPart calls changed when an object comes or goes, or one part of it changes.
+func WatchPart[T, P any](informer cache.SharedInformer, part func(T) P, changed func()) {
+	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{ // as in Watch
+		AddFunc:    func(any) { changed() },
+		DeleteFunc: func(any) { changed() },
+		UpdateFunc: func(before, after any) {
+			if !reflect.DeepEqual(part(before.(T)), part(after.(T))) {
+				changed()
+			}
+		},
 	})
 }

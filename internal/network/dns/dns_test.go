@@ -49,7 +49,7 @@ func start(t *testing.T, objects ...runtime.Object) nettest.Host {
 
 	pod := nettest.NewNode(t).AddPod(t, "ns", "client")
 	factory := informers.NewSharedInformerFactory(fake.NewSimpleClientset(objects...), 0)
-	server := New(Config{Address: netip.MustParseAddr("10.96.0.10"), Domain: "cluster.local", ResolvConf: resolvConf}, factory, nettest.Logger(t))
+	server := New(Config{Addresses: []netip.Addr{netip.MustParseAddr("10.96.0.10")}, Domain: "cluster.local", ResolvConf: resolvConf}, factory, nettest.Logger(t))
 	factory.Start(t.Context().Done())
 	nettest.Start(t, server.Run)
 	nettest.AwaitReady(t, server.Ready())
@@ -70,7 +70,10 @@ func TestAnswers(t *testing.T) {
 	members := nettest.Slice("ns", "db", ip("10.244.0.7"), ip("10.244.0.8"), ip("10.244.0.9"))
 	members.Endpoints[0].Hostname = new("db-0")
 	members.Endpoints[2].Conditions.Ready = new(false)
-	pod := start(t, nettest.Service("ns", "web", "10.96.1.1"), nettest.Service("ns", "db", "None"), members, nettest.Service("ns", "idle", "None"),
+	both := nettest.Service("ns", "both", "10.96.1.2")
+	both.Spec.ClusterIPs = []string{"10.96.1.2", "fd00::2"}
+	six, _ := dns.ReverseAddr("fd00::2")
+	pod := start(t, both, nettest.Service("ns", "web", "10.96.1.1"), nettest.Service("ns", "db", "None"), members, nettest.Service("ns", "idle", "None"),
 		alias("out", "example.test"), alias("in", "web.ns.svc.cluster.local"), alias("loop", "loop.ns.svc.cluster.local"))
 
 	const ns = ".ns.svc.cluster.local."
@@ -82,6 +85,10 @@ func TestAnswers(t *testing.T) {
 		{"web" + ns, dns.TypeA, "NOERROR 10.96.1.1"},
 		{"WEB.ns.SVC.Cluster.local.", dns.TypeA, "NOERROR 10.96.1.1"},
 		{"web" + ns, dns.TypeAAAA, "NOERROR"},
+		{"both" + ns, dns.TypeA, "NOERROR 10.96.1.2"},
+		{"both" + ns, dns.TypeAAAA, "NOERROR fd00::2"},
+		{six, dns.TypePTR, "NOERROR both" + ns},
+		{"fd00--7.ns.pod.cluster.local.", dns.TypeAAAA, "NOERROR fd00::7"},
 		{"nope" + ns, dns.TypeA, "NXDOMAIN"},
 		{"web.ns" + ns, dns.TypeA, "NXDOMAIN"},
 		{"example.test.cluster.local.", dns.TypeA, "NXDOMAIN"},

@@ -7,11 +7,13 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
@@ -29,28 +31,29 @@ const (
 
 // Config describes the name server.
 type Config struct {
-	Address    netip.Addr // Run adds it to the node's loopback link
-	Domain     string     // such as cluster.local
-	ResolvConf string     // the file that names the upstream servers
+	Addresses  []netip.Addr // Run adds them to the node's loopback link
+	Domain     string       // such as cluster.local
+	ResolvConf string       // the file that names the upstream servers
 }
 
 // A Server answers over UDP and TCP.
 type Server struct {
-	address  netip.Addr
-	zone     *zone
-	upstream *upstream
-	ready    chan struct{}
-	log      *slog.Logger
+	addresses []netip.Addr
+	zone      *zone
+	upstream  *upstream
+	cache     memory
+	ready     chan struct{}
+	log       *slog.Logger
 }
 
 // New registers the informers that Run reads.
 func New(cfg Config, factory informers.SharedInformerFactory, log *slog.Logger) *Server {
 	return &Server{
-		address:  cfg.Address,
-		zone:     newZone(cfg.Domain, cfg.Address, factory),
-		upstream: newUpstream(cfg.ResolvConf, cfg.Address),
-		ready:    make(chan struct{}),
-		log:      log,
+		addresses: cfg.Addresses,
+		zone:      newZone(cfg.Domain, cfg.Addresses, factory),
+		upstream:  newUpstream(cfg.ResolvConf, cfg.Addresses),
+		ready:     make(chan struct{}),
+		log:       log,
 	}
 }
 
@@ -59,28 +62,34 @@ func (s *Server) Ready() <-chan struct{} { return s.ready }
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) error {
-	if err := podnet.AddNodeAddress(s.address); err != nil {
-		return fmt.Errorf("cluster DNS: %w", err)
-	}
 	if !cache.WaitFor(ctx, "", s.zone.services.HasSyncedChecker(), s.zone.slices.Informer.HasSyncedChecker()) {
 		return nil
 	}
-	address := netip.AddrPortFrom(s.address, port)
-	udp, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address))
-	if err != nil {
-		return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
+	var servers []*dns.Server
+	for _, address := range s.addresses {
+		if err := podnet.AddNodeAddress(address); err != nil {
+			return fmt.Errorf("cluster DNS: %w", err)
+		}
+		at := netip.AddrPortFrom(address, port)
+		udp, udpErr := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+		if udpErr == nil {
+			defer udp.Close()
+		}
+		tcp, tcpErr := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
+		if tcpErr == nil {
+			defer tcp.Close()
+		}
+		if err := cmp.Or(udpErr, tcpErr); err != nil {
+			return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
+		}
+		servers = append(servers, &dns.Server{Net: "udp", PacketConn: udp, UDPSize: maxUDPSize}, &dns.Server{Net: "tcp", Listener: tcp})
 	}
-	defer udp.Close()
-	tcp, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
-	if err != nil {
-		return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
-	}
-	defer tcp.Close()
 	close(s.ready)
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.serve(ctx, &dns.Server{Net: "udp", PacketConn: udp, UDPSize: maxUDPSize}) })
-	group.Go(func() error { return s.serve(ctx, &dns.Server{Net: "tcp", Listener: tcp}) })
+	for _, server := range servers {
+		group.Go(func() error { return s.serve(ctx, server) })
+	}
 	return group.Wait()
 }
 
@@ -110,7 +119,7 @@ func (s *Server) answer(ctx context.Context, network string, query *dns.Msg) *dn
 	// The question, or the end of a chain of aliases, lies outside the cluster.
 	onward := query.Copy()
 	onward.Question[0].Name = open
-	outside, err := s.upstream.exchange(ctx, network, onward)
+	outside, err := s.cache.recall(onward, time.Now(), func() (*dns.Msg, error) { return s.upstream.exchange(ctx, network, onward) })
 	if err != nil {
 		s.log.Debug("upstream DNS failed", "name", open, "err", err)
 		if len(reply.Answer) == 0 {
@@ -119,7 +128,7 @@ func (s *Server) answer(ctx context.Context, network string, query *dns.Msg) *dn
 		return reply
 	}
 	if len(reply.Answer) == 0 {
-		outside.Id = query.Id
+		outside.Id, outside.Question = query.Id, query.Question
 		return outside
 	}
 	reply.Answer, reply.Truncated = append(reply.Answer, outside.Answer...), outside.Truncated

@@ -25,7 +25,9 @@ type member struct {
 	slice    *discoveryv1.EndpointSlice
 }
 
-func dashed(address netip.Addr) string { return strings.ReplaceAll(address.String(), ".", "-") }
+var dashes = strings.NewReplacer(".", "-", ":", "-")
+
+func dashed(address netip.Addr) string { return dashes.Replace(address.String()) }
 
 // members come in random order, which spreads the clients that take the first.
 func (z *zone) members(service *corev1.Service) []member {
@@ -48,15 +50,15 @@ func (z *zone) serviceName(service *corev1.Service) string {
 // serviceRecords looks up a name at or below a Service's; below holds the
 // further labels, nearest first.
 func (z *zone) serviceRecords(service *corev1.Service, below []string) (records []dns.RR, exists bool) {
-	clusterIP, hasIP := endpoint.ClusterIP(service)
+	clusterIPs := endpoint.ClusterIPs(service)
 	switch {
 	case service.Spec.Type == corev1.ServiceTypeExternalName:
 		if len(below) == 0 {
 			records = []dns.RR{&dns.CNAME{Hdr: header(dns.TypeCNAME), Target: dns.Fqdn(service.Spec.ExternalName)}}
 		}
 	case len(below) == 0:
-		if records = z.srvRecords(service, "", ""); hasIP {
-			records = append(records, addressRecord(clusterIP))
+		if records = z.srvRecords(service, "", ""); len(clusterIPs) > 0 {
+			records = append(records, addressRecords(clusterIPs...)...)
 		} else {
 			records = append(records, z.memberAddresses(service, "")...)
 		}
@@ -76,7 +78,7 @@ func (z *zone) memberAddresses(service *corev1.Service, hostname string) (record
 	for _, m := range z.members(service) {
 		if !seen[m.address] && (hostname == "" || hostname == m.hostname || hostname == dashed(m.address)) {
 			seen[m.address] = true
-			records = append(records, addressRecord(m.address))
+			records = append(records, addressRecords(m.address)...)
 		}
 	}
 	return records
@@ -88,7 +90,7 @@ func (z *zone) srvRecords(service *corev1.Service, protocol, name string) (recor
 	add := func(target string, port uint16) {
 		records = append(records, &dns.SRV{Hdr: header(dns.TypeSRV), Weight: 100, Port: port, Target: target})
 	}
-	_, hasIP := endpoint.ClusterIP(service)
+	hasIP := len(endpoint.ClusterIPs(service)) > 0
 	for _, port := range service.Spec.Ports {
 		if protocol != "" && !strings.EqualFold(protocol, "_"+string(endpoint.Protocol(port))) || name != "" && name != "_"+port.Name {
 			continue
@@ -103,18 +105,11 @@ func (z *zone) srvRecords(service *corev1.Service, protocol, name string) (recor
 			}
 		}
 	}
-	return records
+	return dns.Dedup(records, nil) // a pod with a host name is a member in each family
 }
 
-// pointers names the Service or the members that have an address, given as in
-// a reverse look-up.
-func (z *zone) pointers(reversed string) (records []dns.RR) {
-	octets := strings.Split(reversed, ".")
-	slices.Reverse(octets)
-	address, err := netip.ParseAddr(strings.Join(octets, "."))
-	if err != nil {
-		return nil
-	}
+// pointers names the Service or the members that have an address.
+func (z *zone) pointers(address netip.Addr) (records []dns.RR) {
 	var names []string
 	// The indexes exist, so the look-ups cannot fail.
 	owners, _ := z.services.GetIndexer().ByIndex(byAddress, address.String())

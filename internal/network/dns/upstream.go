@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/miekg/dns"
@@ -20,11 +21,11 @@ const (
 // upstream passes questions to the servers of a resolv.conf.
 type upstream struct {
 	resolvConf string
-	self       netip.Addr
+	self       []netip.Addr
 	inFlight   chan struct{}
 }
 
-func newUpstream(resolvConf string, self netip.Addr) *upstream {
+func newUpstream(resolvConf string, self []netip.Addr) *upstream {
 	return &upstream{resolvConf: resolvConf, self: self, inFlight: make(chan struct{}, maxInFlight)}
 }
 
@@ -36,7 +37,7 @@ func (u *upstream) servers() ([]netip.AddrPort, error) {
 	}
 	var servers []netip.AddrPort
 	for _, text := range config.Servers {
-		if address, err := netip.ParseAddr(text); err == nil && address != u.self {
+		if address, err := netip.ParseAddr(text); err == nil && !slices.Contains(u.self, address) {
 			servers = append(servers, netip.AddrPortFrom(address, port))
 		}
 	}

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"encoding/hex"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,22 +20,22 @@ const (
 	schemaVersion = "1.1.0"
 	maxAliases    = 8
 	byAddress     = "dns.address"
-	reverseSuffix = ".in-addr.arpa."
 )
 
 // zone holds the cluster's names.
 type zone struct {
 	origin   string // lower case, with the final dot
-	self     netip.Addr
+	self     []netip.Addr
 	services cache.SharedIndexInformer
 	slices   endpoint.Slices
 }
 
-func newZone(domain string, self netip.Addr, factory informers.SharedInformerFactory) *zone {
+func newZone(domain string, self []netip.Addr, factory informers.SharedInformerFactory) *zone {
 	z := &zone{origin: dns.CanonicalName(domain), self: self, services: factory.Core().V1().Services().Informer(), slices: endpoint.NewSlices(factory)}
 	// These fail only if the index is there already or the informer has stopped.
 	_ = z.services.AddIndexers(cache.Indexers{byAddress: func(object any) ([]string, error) {
-		return []string{object.(*corev1.Service).Spec.ClusterIP}, nil
+		spec := &object.(*corev1.Service).Spec
+		return append([]string{spec.ClusterIP}, spec.ClusterIPs...), nil
 	}})
 	_ = z.slices.Informer.AddIndexers(cache.Indexers{byAddress: func(object any) (addresses []string, _ error) {
 		for _, e := range object.(*discoveryv1.EndpointSlice).Endpoints {
@@ -97,7 +98,7 @@ func (z *zone) glue(records []dns.RR) (extra []dns.RR) {
 		seen = append(seen, srv.Target)
 		found, _ := z.lookup(srv.Target)
 		for _, r := range found {
-			if r.Header().Rrtype == dns.TypeA {
+			if kind := r.Header().Rrtype; kind == dns.TypeA || kind == dns.TypeAAAA {
 				r.Header().Name = srv.Target
 				extra = append(extra, r)
 			}
@@ -109,8 +110,8 @@ func (z *zone) glue(records []dns.RR) (extra []dns.RR) {
 // lookup returns all records of a name, with no owner set. A name may exist and
 // have none.
 func (z *zone) lookup(name string) (records []dns.RR, exists bool) {
-	if octets, ok := strings.CutSuffix(name, reverseSuffix); ok {
-		records = z.pointers(octets)
+	if address, ok := reversed(name); ok {
+		records = z.pointers(address)
 		return records, len(records) > 0
 	}
 	if name == z.origin {
@@ -124,7 +125,7 @@ func (z *zone) lookup(name string) (records []dns.RR, exists bool) {
 	slices.Reverse(labels)
 	switch {
 	case name == z.serverName():
-		return []dns.RR{addressRecord(z.self)}, true
+		return addressRecords(z.self...), true
 	case relative == "dns-version":
 		return []dns.RR{&dns.TXT{Hdr: header(dns.TypeTXT), Txt: []string{schemaVersion}}}, true
 	case labels[0] != "svc" && labels[0] != "pod":
@@ -135,10 +136,13 @@ func (z *zone) lookup(name string) (records []dns.RR, exists bool) {
 		return nil, labels[0] == "pod" || z.hasServices(labels[1])
 	case labels[0] == "pod":
 		address, err := netip.ParseAddr(strings.ReplaceAll(labels[2], "-", "."))
-		if err != nil || !address.Is4() || len(labels) > 3 {
+		if err != nil {
+			address, err = netip.ParseAddr(strings.ReplaceAll(labels[2], "-", ":"))
+		}
+		if err != nil || len(labels) > 3 {
 			return nil, false
 		}
-		return []dns.RR{addressRecord(address)}, true
+		return addressRecords(address), true
 	}
 	service, ok := z.service(cache.NewObjectName(labels[1], labels[2]))
 	if !ok {
@@ -170,6 +174,31 @@ func header(kind uint16) dns.RR_Header {
 	return dns.RR_Header{Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
 }
 
-func addressRecord(address netip.Addr) dns.RR {
-	return &dns.A{Hdr: header(dns.TypeA), A: address.AsSlice()}
+func addressRecords(addresses ...netip.Addr) (records []dns.RR) {
+	for _, address := range addresses {
+		if address.Is4() {
+			records = append(records, &dns.A{Hdr: header(dns.TypeA), A: address.AsSlice()})
+		} else {
+			records = append(records, &dns.AAAA{Hdr: header(dns.TypeAAAA), AAAA: address.AsSlice()})
+		}
+	}
+	return records
+}
+
+// reversed returns the address that a reverse look-up asks about.
+func reversed(name string) (netip.Addr, bool) {
+	digits, four := strings.CutSuffix(name, ".in-addr.arpa.")
+	digits, six := strings.CutSuffix(digits, ".ip6.arpa.")
+	if !four && !six {
+		return netip.Addr{}, false
+	}
+	parts := strings.Split(digits, ".")
+	slices.Reverse(parts)
+	if six {
+		bytes, err := hex.DecodeString(strings.Join(parts, ""))
+		address, _ := netip.AddrFromSlice(bytes)
+		return address, err == nil && len(parts) == 32
+	}
+	address, err := netip.ParseAddr(strings.Join(parts, "."))
+	return address, err == nil
 }

@@ -36,12 +36,12 @@ func ServiceOf(slice *discoveryv1.EndpointSlice) cache.ObjectName {
 	return cache.NewObjectName(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName])
 }
 
-// Of returns a Service's IPv4 slices, which the caller must not change.
+// Of returns a Service's slices of IP addresses, which the caller must not change.
 func (s Slices) Of(service cache.ObjectName) []*discoveryv1.EndpointSlice {
 	objects, _ := s.Informer.GetIndexer().ByIndex(byService, service.String()) // NewSlices added the index
 	var found []*discoveryv1.EndpointSlice
 	for _, object := range objects {
-		if slice := object.(*discoveryv1.EndpointSlice); slice.AddressType == discoveryv1.AddressTypeIPv4 {
+		if slice := object.(*discoveryv1.EndpointSlice); slice.AddressType != discoveryv1.AddressTypeFQDN {
 			found = append(found, slice)
 		}
 	}
@@ -51,17 +51,13 @@ func (s Slices) Of(service cache.ObjectName) []*discoveryv1.EndpointSlice {
 // Ready reports whether an endpoint takes new connections. Unknown counts as ready.
 func Ready(e discoveryv1.Endpoint) bool { return ptr.Deref(e.Conditions.Ready, true) }
 
-func draining(e discoveryv1.Endpoint) bool {
-	return ptr.Deref(e.Conditions.Serving, true) && ptr.Deref(e.Conditions.Terminating, false)
-}
-
 // Address returns an endpoint's address, if it has a usable one.
 func Address(e discoveryv1.Endpoint) (netip.Addr, bool) {
 	if len(e.Addresses) == 0 {
 		return netip.Addr{}, false
 	}
 	address, err := netip.ParseAddr(e.Addresses[0])
-	return address, err == nil && address.Is4()
+	return address, err == nil
 }
 
 // Protocol returns a Service port's protocol, which is TCP unless stated.
@@ -79,39 +75,27 @@ func TargetPort(slice *discoveryv1.EndpointSlice, port corev1.ServicePort) (uint
 	return 0, false
 }
 
-// Backends returns, in order, where new connections to a Service port go: to
-// the ready endpoints, or if there are none, to those that still serve while
-// they terminate.
-func Backends(from []*discoveryv1.EndpointSlice, port corev1.ServicePort) []netip.AddrPort {
-	if ready := collect(from, port, Ready); len(ready) > 0 {
-		return ready
-	}
-	return collect(from, port, draining)
+// OfFamily keeps the slices whose addresses are of the same family as like.
+func OfFamily(from []*discoveryv1.EndpointSlice, like netip.Addr) []*discoveryv1.EndpointSlice {
+	return slices.DeleteFunc(slices.Clone(from), func(slice *discoveryv1.EndpointSlice) bool {
+		return (slice.AddressType == discoveryv1.AddressTypeIPv6) != like.Is6()
+	})
 }
 
-func collect(from []*discoveryv1.EndpointSlice, port corev1.ServicePort, wanted func(discoveryv1.Endpoint) bool) []netip.AddrPort {
-	var found []netip.AddrPort
-	for _, slice := range from {
-		target, ok := TargetPort(slice, port)
-		if !ok {
-			continue
-		}
-		for _, e := range slice.Endpoints {
-			if address, ok := Address(e); ok && wanted(e) {
-				found = append(found, netip.AddrPortFrom(address, target))
-			}
-		}
+// ClusterIPs returns a Service's addresses, the primary one first.
+func ClusterIPs(service *corev1.Service) []netip.Addr {
+	if len(service.Spec.ClusterIPs) == 0 {
+		return Parse(service.Spec.ClusterIP)
 	}
-	slices.SortFunc(found, netip.AddrPort.Compare)
-	return slices.Compact(found)
+	return Parse(service.Spec.ClusterIPs...)
 }
 
-// ClusterIP returns a Service's IPv4 address, unless it has none.
-func ClusterIP(service *corev1.Service) (netip.Addr, bool) {
-	for _, text := range append([]string{service.Spec.ClusterIP}, service.Spec.ClusterIPs...) {
-		if address, err := netip.ParseAddr(text); err == nil && address.Is4() {
-			return address, true
+// Parse returns those of the texts that are addresses.
+func Parse(texts ...string) (addresses []netip.Addr) {
+	for _, text := range texts {
+		if address, err := netip.ParseAddr(text); err == nil {
+			addresses = append(addresses, address)
 		}
 	}
-	return netip.Addr{}, false
+	return addresses
 }

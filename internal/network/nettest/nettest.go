@@ -31,6 +31,7 @@ var (
 	NodeIP      = netip.MustParseAddr("192.0.2.2")
 	OutsideIP   = netip.MustParseAddr("192.0.2.1")
 	PodCIDR     = netip.MustParsePrefix("10.244.0.0/24")
+	ClusterCIDR = netip.MustParsePrefix("10.244.0.0/16")
 	ServiceCIDR = netip.MustParsePrefix("10.96.0.0/12")
 )
 
@@ -38,6 +39,7 @@ var (
 type Host struct {
 	podnet.Pod
 	Address netip.Addr
+	Six     netip.Addr // on a LAN
 }
 
 // A Node is the test's own namespace, made ready for pods.
@@ -63,8 +65,11 @@ func Logger(t testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(t.O
 func NewNode(t testing.TB) *Node {
 	t.Helper()
 	n := &Node{
-		Host:    Host{Address: NodeIP},
-		Config:  podnet.Config{RunDir: t.TempDir(), CIDR: PodCIDR, ServiceCIDR: ServiceCIDR, NodeIP: NodeIP},
+		Host: Host{Address: NodeIP},
+		Config: podnet.Config{
+			RunDir: t.TempDir(), NodeIPs: []netip.Addr{NodeIP},
+			PodCIDRs: []netip.Prefix{PodCIDR}, ClusterCIDRs: []netip.Prefix{ClusterCIDR}, ServiceCIDRs: []netip.Prefix{ServiceCIDR},
+		},
 		Outside: Host{Pod: podnet.Pod{NetNS: NewNamespace(t)}, Address: OutsideIP},
 	}
 	outside, err := os.Open(n.Outside.NetNS)
@@ -111,14 +116,17 @@ func NewNamespace(t testing.TB) string {
 }
 
 // AddPod attaches a new namespace to the node until the test ends.
-func (n *Node) AddPod(t testing.TB, namespace, name string) Host {
+func (n *Node) AddPod(t testing.TB, namespace, name string, ports ...podnet.HostPort) Host {
 	t.Helper()
 	id := namespace + "-" + name
 	pod := podnet.Pod{ID: "sandbox-" + id, PodUID: "uid-" + id, Namespace: namespace, Name: name, NetNS: NewNamespace(t)}
-	t.Cleanup(func() { Must(t, n.Network.Detach(context.Background(), pod.ID)) })
-	address, err := n.Network.Attach(t.Context(), pod)
-	Must(t, err)
-	return Host{Pod: pod, Address: address}
+	t.Cleanup(func() { Must(t, n.Do(func() error { return n.Network.Detach(context.Background(), pod.ID) })) })
+	var addresses []netip.Addr
+	Must(t, n.Do(func() (err error) {
+		addresses, err = n.Network.Attach(t.Context(), pod, ports...)
+		return err
+	}))
+	return Host{Pod: pod, Address: addresses[0], Six: append(addresses, netip.Addr{})[1]}
 }
 
 // Do runs f in the host's namespace.
@@ -149,7 +157,7 @@ func (h Host) Listen(t testing.TB, port uint16, handle func(*net.TCPConn)) {
 	t.Helper()
 	var listener *net.TCPListener
 	Must(t, h.Do(func() (err error) {
-		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{Port: int(port)})
+		listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: int(port)})
 		return err
 	}))
 	t.Cleanup(func() { listener.Close() })
@@ -175,9 +183,16 @@ func (h Host) Serve(t testing.TB, port uint16) {
 		fmt.Fprintf(conn, "%s sees %s\n", h.Name, conn.RemoteAddr().(*net.TCPAddr).IP)
 		_, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn})
 	})
+	h.serveUDP(t, netip.AddrPortFrom(h.Address, port))
+	if h.Six.IsValid() {
+		h.serveUDP(t, netip.AddrPortFrom(h.Six, port))
+	}
+}
+
+func (h Host) serveUDP(t testing.TB, at netip.AddrPort) {
 	var socket *net.UDPConn
 	Must(t, h.Do(func() (err error) {
-		socket, err = net.ListenUDP("udp4", &net.UDPAddr{IP: h.Address.AsSlice(), Port: int(port)})
+		socket, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
 		return err
 	}))
 	t.Cleanup(func() { socket.Close() })

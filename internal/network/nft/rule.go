@@ -14,12 +14,6 @@ import (
 // part of one, and its comment gives the same in the syntax of nft(8).
 type Rule []expr.Any
 
-// Offsets into the IPv4 header.
-const (
-	sourceOffset      = 12
-	destinationOffset = 16
-)
-
 // ctStatusDNAT is the kernel's IPS_DST_NAT.
 const ctStatusDNAT = 1 << 5
 
@@ -48,21 +42,21 @@ func maskedEquals(load expr.Any, mask, value []byte) Rule {
 
 func meta(key expr.MetaKey) expr.Any { return &expr.Meta{Key: key, Register: 1} }
 
-// IPv4 is "meta nfproto ipv4".
-func IPv4() Rule { return equals(meta(expr.MetaKeyNFPROTO), []byte{unix.NFPROTO_IPV4}) }
+// Protocol is "meta l4proto NUMBER".
+func Protocol(number uint8) Rule { return equals(meta(expr.MetaKeyL4PROTO), []byte{number}) }
 
 // TCP is "meta l4proto tcp".
-func TCP() Rule { return equals(meta(expr.MetaKeyL4PROTO), []byte{unix.IPPROTO_TCP}) }
+func TCP() Rule { return Protocol(unix.IPPROTO_TCP) }
 
-// From is "ip saddr PREFIX".
-func From(prefix netip.Prefix) Rule { return addressIn(sourceOffset, prefix) }
+// From is "ip saddr PREFIX". Even under Not, it matches only the prefix's family.
+func From(prefix netip.Prefix) Rule { return addressIn(FamilyOf(prefix.Addr()).Source(1), prefix) }
 
 // To is "ip daddr PREFIX".
-func To(prefix netip.Prefix) Rule { return addressIn(destinationOffset, prefix) }
+func To(prefix netip.Prefix) Rule { return addressIn(FamilyOf(prefix.Addr()).Destination(1), prefix) }
 
-func addressIn(offset uint32, prefix netip.Prefix) Rule {
-	load := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4}
-	return All(IPv4(), maskedEquals(load, net.CIDRMask(prefix.Bits(), 32), prefix.Masked().Addr().AsSlice()))
+func addressIn(load expr.Any, prefix netip.Prefix) Rule {
+	mask := net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())
+	return All(FamilyOf(prefix.Addr()).Match(), maskedEquals(load, mask, prefix.Masked().Addr().AsSlice()))
 }
 
 // ToPort is "th dport PORT".
@@ -72,6 +66,9 @@ func ToPort(port uint16) Rule {
 
 // InLink is "iifname PREFIX*".
 func InLink(prefix string) Rule { return equals(meta(expr.MetaKeyIIFNAME), []byte(prefix)) }
+
+// OutLink is "oifname PREFIX*".
+func OutLink(prefix string) Rule { return equals(meta(expr.MetaKeyOIFNAME), []byte(prefix)) }
 
 // ToLocal is "fib daddr type local".
 func ToLocal() Rule {
@@ -111,10 +108,15 @@ func ctHas(key expr.CtKey, bit uint32) Rule {
 }
 
 // AddMark is "meta mark set meta mark | BITS".
-func AddMark(bits uint32) Rule {
+func AddMark(bits uint32) Rule { return setMark(bits, bits) }
+
+// ClearMark is "meta mark set meta mark & ~BITS".
+func ClearMark(bits uint32) Rule { return setMark(0, bits) }
+
+func setMark(value, bits uint32) Rule {
 	return Rule{
 		meta(expr.MetaKeyMARK),
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: native(^bits), Xor: native(bits)},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: native(^bits), Xor: native(value)},
 		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
 	}
 }
@@ -139,11 +141,11 @@ func Reject() Rule {
 // Masquerade is "masquerade fully-random".
 func Masquerade() Rule { return Rule{&expr.Masq{FullyRandom: true}} }
 
-// SourceNAT is "snat ip to ADDRESS".
+// SourceNAT is "snat to ADDRESS".
 func SourceNAT(address netip.Addr) Rule {
 	return Rule{
 		&expr.Immediate{Register: 1, Data: address.AsSlice()},
-		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(FamilyOf(address)), RegAddrMin: 1},
 	}
 }
 
@@ -151,3 +153,17 @@ func SourceNAT(address netip.Addr) Rule {
 func Redirect(port uint16) Rule {
 	return Rule{&expr.Immediate{Register: 1, Data: bigEndian(port)}, &expr.Redir{RegisterProtoMin: 1}}
 }
+
+// ClampMSS is "tcp flags syn tcp option maxseg size set rt mtu".
+func ClampMSS() Rule {
+	const flagsOffset, syn, maxSegment = 13, 0x02, 2
+	flags := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1}
+	return All(TCP(), maskedEquals(flags, []byte{syn}, []byte{syn}), Rule{
+		&expr.Rt{Register: 1, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 2, Size: 2},
+		&expr.Exthdr{SourceRegister: 1, Op: expr.ExthdrOpTcpopt, Type: maxSegment, Offset: 2, Len: 2},
+	})
+}
+
+// Jump is "jump CHAIN".
+func Jump(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }

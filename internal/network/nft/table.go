@@ -87,9 +87,14 @@ func (t *Table) SetChain(c Chain) {
 	}
 }
 
-// DeleteChain removes a chain that nothing refers to.
-func (t *Table) DeleteChain(name string) {
-	t.conn.DelChain(&nftables.Chain{Table: t.table, Name: name})
+// DeleteChains removes chains that nothing else refers to.
+func (t *Table) DeleteChains(names []string) {
+	for _, name := range names {
+		t.conn.FlushChain(&nftables.Chain{Table: t.table, Name: name})
+	}
+	for _, name := range names {
+		t.conn.DelChain(&nftables.Chain{Table: t.table, Name: name})
+	}
 }
 
 // Chains reads the names of the table's chains from the kernel.
@@ -107,10 +112,16 @@ func (t *Table) Chains() ([]string, error) {
 	return names, nil
 }
 
+// NeedMap makes the map exist.
+func (t *Table) NeedMap(m nftables.Set) {
+	m.Table, m.ID = t.table, 1 // rules find it by name; without an ID the library counts in an unguarded global
+	t.note(t.conn.AddSet(&m, nil))
+}
+
 // ResetMap makes the map exist and be empty.
 func (t *Table) ResetMap(m nftables.Set) {
+	t.NeedMap(m)
 	m.Table = t.table
-	t.note(t.conn.AddSet(&m, nil))
 	t.conn.FlushSet(&m)
 }
 
@@ -128,6 +139,17 @@ func (t *Table) DeleteElements(m nftables.Set, elements []nftables.SetElement) {
 	for chunk := range slices.Chunk(elements, elementsPerMessage) {
 		t.note(t.conn.SetDeleteElements(&m, chunk))
 	}
+}
+
+// Write makes one transaction of what queue asks for, on a connection of its own.
+func Write(queue func(*Table)) error {
+	table, err := Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	queue(table)
+	return table.Commit()
 }
 
 func (t *Table) note(err error) { t.err = errors.Join(t.err, err) }

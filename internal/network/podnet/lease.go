@@ -1,32 +1,47 @@
 package podnet
 
 import (
+	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
+	"strconv"
 	"sync"
 )
 
-// leases hands out addresses in rotation, so that one just freed rests while
-// peers forget it. Each lease is a symbolic link from the address to its
-// holder, which one system call makes whole or not at all.
-type leases struct {
-	dir  string
-	cidr netip.Prefix
-
-	mu     sync.Mutex
-	byID   map[string]netip.Addr
-	taken  map[netip.Addr]Pod
-	latest netip.Addr
+// A lease is a pod's place in the node's ranges: it has the same offset in each.
+type lease struct {
+	Pod       Pod
+	Addresses []netip.Addr
+	Ports     []HostPort
+	offset    uint32
 }
 
-const latestFile = "latest"
+// leases hands out offsets in rotation, so that an address just freed rests
+// while peers forget it. Each lease is a file named after its offset.
+type leases struct {
+	dir   string
+	cidrs []netip.Prefix
 
-func loadLeases(dir string, cidr netip.Prefix) (*leases, error) {
+	mu     sync.Mutex
+	byID   map[string]lease
+	taken  map[uint32]bool
+	latest uint32
+}
+
+const (
+	latestFile = "latest"
+	// firstOffset comes after the network's own address and the gateway's.
+	firstOffset = 2
+)
+
+func loadLeases(dir string, cidrs []netip.Prefix) (*leases, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -34,77 +49,104 @@ func loadLeases(dir string, cidr netip.Prefix) (*leases, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &leases{dir: dir, cidr: cidr, byID: map[string]netip.Addr{}, taken: map[netip.Addr]Pod{}, latest: Gateway(cidr)}
+	l := &leases{dir: dir, cidrs: cidrs, byID: map[string]lease{}, taken: map[uint32]bool{}}
 	for _, entry := range entries {
-		address, err := netip.ParseAddr(entry.Name())
+		offset, err := strconv.ParseUint(entry.Name(), 10, 32)
 		if err != nil {
 			continue
 		}
-		holder, err := os.Readlink(l.path(address))
-		if err != nil {
-			return nil, err
+		held := lease{offset: uint32(offset)}
+		data, err := os.ReadFile(l.path(held.offset))
+		if err == nil {
+			err = json.Unmarshal(data, &held)
 		}
-		var pod Pod
-		_, _ = fmt.Sscan(holder, &pod.ID, &pod.Namespace, &pod.Name, &pod.PodUID) // all but the ID may be empty
-		l.byID[pod.ID], l.taken[address] = address, pod
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", l.path(held.offset), err)
+		}
+		l.byID[held.Pod.ID], l.taken[held.offset] = held, true
 	}
 	text, _ := os.ReadFile(filepath.Join(dir, latestFile)) // without it, rotation starts over
-	if latest, err := netip.ParseAddr(string(text)); err == nil && cidr.Contains(latest) {
-		l.latest = latest
-	}
+	_, _ = fmt.Sscan(string(text), &l.latest)
 	return l, nil
 }
 
-func (l *leases) path(address netip.Addr) string { return filepath.Join(l.dir, address.String()) }
+func (l *leases) path(offset uint32) string { return filepath.Join(l.dir, fmt.Sprint(offset)) }
 
-// after returns the next address in rotation, passing over the network's own,
-// the gateway's and the broadcast address.
-func (l *leases) after(address netip.Addr) netip.Addr {
-	if next := address.Next(); l.cidr.Contains(next.Next()) {
-		return next
+// after returns the next offset in rotation, passing over the broadcast address.
+func (l *leases) after(offset uint32) uint32 {
+	bits := 16
+	for _, cidr := range l.cidrs {
+		bits = min(bits, cidr.Addr().BitLen()-cidr.Bits())
 	}
-	return Gateway(l.cidr).Next()
+	if offset < firstOffset || offset+2 >= 1<<bits {
+		return firstOffset
+	}
+	return offset + 1
 }
 
-func (l *leases) acquire(pod Pod) (netip.Addr, error) {
-	id := pod.ID
+func nth(cidr netip.Prefix, offset uint32) netip.Addr {
+	bytes := cidr.Masked().Addr().AsSlice()
+	tail := bytes[len(bytes)-4:]
+	binary.BigEndian.PutUint32(tail, binary.BigEndian.Uint32(tail)+offset)
+	address, _ := netip.AddrFromSlice(bytes)
+	return address
+}
+
+func (l *leases) acquire(pod Pod, ports []HostPort) ([]netip.Addr, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if address, ok := l.byID[id]; ok {
-		return netip.Addr{}, fmt.Errorf("sandbox %s already has the address %s", id, address)
+	if held, ok := l.byID[pod.ID]; ok {
+		return nil, fmt.Errorf("sandbox %s already has the address %s", pod.ID, held.Addresses[0])
 	}
 	first := l.after(l.latest)
-	address := first
-	for l.taken[address].ID != "" {
-		if address = l.after(address); address == first {
-			return netip.Addr{}, fmt.Errorf("all %d pod addresses of %s are in use; delete pods or add a node", len(l.taken), l.cidr)
+	held := lease{Pod: pod, Ports: ports, offset: first}
+	for l.taken[held.offset] {
+		if held.offset = l.after(held.offset); held.offset == first {
+			return nil, fmt.Errorf("all %d pod addresses of %s are in use; delete pods or add a node", len(l.taken), l.cidrs[0])
 		}
 	}
-	if err := os.Symlink(strings.Join([]string{id, pod.Namespace, pod.Name, pod.PodUID}, " "), l.path(address)); err != nil {
-		return netip.Addr{}, err
+	for _, cidr := range l.cidrs {
+		held.Addresses = append(held.Addresses, nth(cidr, held.offset))
 	}
-	l.byID[id], l.taken[address], l.latest = address, pod, address
-	return address, os.WriteFile(filepath.Join(l.dir, latestFile), []byte(address.String()), 0o600)
+	data, err := json.Marshal(held)
+	draft := filepath.Join(l.dir, "draft")
+	if err == nil {
+		err = os.WriteFile(draft, data, 0o600)
+	}
+	if err == nil {
+		err = os.Rename(draft, l.path(held.offset))
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.byID[pod.ID], l.taken[held.offset], l.latest = held, true, held.offset
+	return held.Addresses, os.WriteFile(filepath.Join(l.dir, latestFile), fmt.Append(nil, held.offset), 0o600)
 }
 
-func (l *leases) lookup(id string) (netip.Addr, bool) {
+func (l *leases) lookup(id string) (lease, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	address, ok := l.byID[id]
-	return address, ok
+	held, ok := l.byID[id]
+	return held, ok
+}
+
+func (l *leases) all() []lease {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.byID))
 }
 
 func (l *leases) release(id string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	address, ok := l.byID[id]
+	held, ok := l.byID[id]
 	if !ok {
 		return nil
 	}
-	if err := os.Remove(l.path(address)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(l.path(held.offset)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	delete(l.byID, id)
-	delete(l.taken, address)
+	delete(l.taken, held.offset)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -24,15 +25,17 @@ const (
 )
 
 // LinkName returns the name of the node's end of the link to the pod with the
-// given address: 10.244.0.5 is behind proapod0af40005.
-func LinkName(address netip.Addr) string { return fmt.Sprintf("%s%x", linkPrefix, address.AsSlice()) }
+// given primary address: 10.244.0.5 is behind proapod0af40005.
+func LinkName(address netip.Addr) string { return fmt.Sprintf("%s%x", linkPrefix, tail(address)) }
+
+func tail(address netip.Addr) []byte { return address.AsSlice()[address.BitLen()/8-4:] }
 
 // mac derives a locally administered hardware address from an IP address.
 func mac(address netip.Addr) net.HardwareAddr {
-	return append(net.HardwareAddr{0x0a, 0x58}, address.AsSlice()...)
+	return append(net.HardwareAddr{0x0a, 0x58}, tail(address)...)
 }
 
-func (n *Network) connect(nsPath string, address netip.Addr) error {
+func (n *Network) connect(nsPath string, addresses []netip.Addr) error {
 	ns, err := os.Open(nsPath)
 	if err != nil {
 		return err
@@ -40,17 +43,17 @@ func (n *Network) connect(nsPath string, address netip.Addr) error {
 	defer ns.Close()
 
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU, attrs.HardwareAddr = LinkName(address), n.mtu, mac(n.gateway)
+	attrs.Name, attrs.MTU, attrs.HardwareAddr = LinkName(addresses[0]), n.mtu, mac(Gateway(n.cfg.PodCIDRs[0]))
 	attrs.NumTxQueues, attrs.NumRxQueues = 1, 1 // trimming the default queues waits for RCU
 	veth := netlink.NewVeth(attrs)
-	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podLink, mac(address), netlink.NsFd(ns.Fd())
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podLink, mac(addresses[0]), netlink.NsFd(ns.Fd())
 	if err := netlink.LinkAdd(veth); err != nil {
 		return fmt.Errorf("add veth %s: %w", attrs.Name, err)
 	}
-	if err := raise(veth); err != nil {
+	if err := raise(veth, addresses); err != nil {
 		return err
 	}
-	if err := netns.DoFile(ns, func() error { return n.configurePod(address) }); err != nil {
+	if err := netns.DoFile(ns, func() error { return n.configurePod(addresses, attrs.HardwareAddr) }); err != nil {
 		return err
 	}
 	// The kernel notices the carrier in the background and drops packets until
@@ -58,11 +61,15 @@ func (n *Network) connect(nsPath string, address netip.Addr) error {
 	if _, err := netlink.LinkByIndex(veth.Index); err != nil {
 		return fmt.Errorf("read veth %s: %w", attrs.Name, err)
 	}
-	return reach(veth, address, &netlink.Route{Dst: hostNet(address), Scope: netlink.SCOPE_LINK, Src: n.gateway.AsSlice()})
+	for i, address := range addresses {
+		route := &netlink.Route{Dst: hostNet(address), Scope: netlink.SCOPE_LINK, Src: Gateway(n.cfg.PodCIDRs[i]).AsSlice()}
+		err = errors.Join(err, reach(veth, address, veth.PeerHardwareAddr, route))
+	}
+	return err
 }
 
 // configurePod runs inside the pod's namespace.
-func (n *Network) configurePod(address netip.Addr) error {
+func (n *Network) configurePod(addresses []netip.Addr, node net.HardwareAddr) error {
 	if err := netlink.LinkSetUp(linkAt(loopbackIndex)); err != nil {
 		return fmt.Errorf("raise lo: %w", err)
 	}
@@ -70,20 +77,35 @@ func (n *Network) configurePod(address netip.Addr) error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", podLink, err)
 	}
-	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: hostNet(address)}); err != nil {
-		return fmt.Errorf("add address %s: %w", address, err)
-	}
-	if err := raise(link); err != nil {
+	if err := raise(link, addresses); err != nil {
 		return err
 	}
-	return reach(link, n.gateway, &netlink.Route{Gw: n.gateway.AsSlice(), Flags: unix.RTNH_F_ONLINK})
+	err = addAddresses(link, addresses)
+	for _, cidr := range n.cfg.PodCIDRs {
+		err = errors.Join(err, reach(link, Gateway(cidr), node, &netlink.Route{Gw: Gateway(cidr).AsSlice(), Flags: unix.RTNH_F_ONLINK}))
+	}
+	return err
 }
 
-// raise brings a link up without IPv6, so it gets no link-local address.
-func raise(link netlink.Link) error {
+func addAddresses(link netlink.Link, addresses []netip.Addr) error {
+	for _, address := range addresses {
+		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: hostNet(address), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}); err != nil {
+			return fmt.Errorf("add address %s: %w", address, err)
+		}
+	}
+	return nil
+}
+
+// raise brings up a link that is to carry these addresses. It gets no link-local
+// one, and no IPv6 at all unless it needs it.
+func raise(link netlink.Link, addresses []netip.Addr) (err error) {
 	name := link.Attrs().Name
-	err := os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("1"), 0)
-	if err == nil || errors.Is(err, fs.ErrNotExist) { // a kernel without IPv6
+	if conf := "ipv6/conf/" + name; slices.ContainsFunc(addresses, netip.Addr.Is6) {
+		err = errors.Join(setSysctl(conf+"/addr_gen_mode", "1"), setSysctl(conf+"/disable_ipv6", "0"))
+	} else if err = setSysctl(conf+"/disable_ipv6", "1"); errors.Is(err, fs.ErrNotExist) {
+		err = nil // a kernel without IPv6
+	}
+	if err == nil {
 		err = netlink.LinkSetUp(link)
 	}
 	if err != nil {
@@ -94,9 +116,9 @@ func raise(link netlink.Link) error {
 
 // reach adds a route by the link, whose other end has the address peer. The
 // neighbour entry is permanent, so the first packet waits for no ARP.
-func reach(link netlink.Link, peer netip.Addr, route *netlink.Route) error {
+func reach(link netlink.Link, peer netip.Addr, hardware net.HardwareAddr, route *netlink.Route) error {
 	route.LinkIndex = link.Attrs().Index
-	err := netlink.NeighSet(&netlink.Neigh{LinkIndex: route.LinkIndex, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: mac(peer)})
+	err := netlink.NeighSet(&netlink.Neigh{LinkIndex: route.LinkIndex, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: hardware})
 	if err == nil {
 		err = netlink.RouteReplace(route)
 	}
@@ -130,11 +152,4 @@ func (n *Network) disconnect(address netip.Addr) error {
 	request.AddData(nl.NewRtAttr(unix.IFLA_GROUP, nl.Uint32Attr(retiredGroup)))
 	_, err = request.Execute(unix.NETLINK_ROUTE, 0)
 	return unlessGone(err)
-}
-
-func unlessGone(err error) error {
-	if errors.Is(err, unix.ENODEV) {
-		return nil
-	}
-	return err
 }

@@ -1,95 +1,155 @@
 package podnet
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 
-	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/network/nft"
 )
 
-// loopbackIndex is the index of lo in every network namespace.
-const loopbackIndex = 1
+const (
+	// loopbackIndex is the index of lo in every network namespace.
+	loopbackIndex = 1
+	// Routes carry these as their protocol, by which they are found again.
+	nodeRoutes netlink.RouteProtocol = 0x70
+	peerRoutes netlink.RouteProtocol = 0x71
+	// ownAddress is the metric of the addresses that proa gives to lo, and marks them.
+	ownAddress = 0x70726f61
+)
 
 func linkAt(index int) netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
 }
 
 func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
 
-func hostNet(address netip.Addr) *net.IPNet { return ipNet(netip.PrefixFrom(address, 32)) }
+func hostNet(address netip.Addr) *net.IPNet {
+	return ipNet(netip.PrefixFrom(address, address.BitLen()))
+}
+
+func addressOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+// dump lists again if the kernel's table changed while it was being read.
+func dump[T any](list func() ([]T, error)) ([]T, error) {
+	for {
+		if found, err := list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return found, err
+		}
+	}
+}
+
+func setSysctl(name, value string) error {
+	return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
+}
 
 // AddNodeAddress makes the node answer at an address, on whichever link asks.
 // The address is never chosen as the source of other traffic.
 func AddNodeAddress(address netip.Addr) error {
-	if err := netlink.AddrReplace(linkAt(loopbackIndex), &netlink.Addr{IPNet: hostNet(address), Scope: unix.RT_SCOPE_HOST}); err != nil {
+	added := &netlink.Addr{IPNet: hostNet(address), Scope: unix.RT_SCOPE_HOST}
+	if address.Is6() { // which has no such scope, but passes over a deprecated address
+		added.Flags, added.ValidLft = unix.IFA_F_NODAD, -1
+	}
+	// This route changes nothing, as the kernel's own comes first. It is the record that Remove reads.
+	record := &netlink.Route{Dst: hostNet(address), LinkIndex: loopbackIndex, Protocol: nodeRoutes, Priority: ownAddress}
+	err := netlink.RouteReplace(record)
+	if err == nil {
+		err = netlink.AddrReplace(linkAt(loopbackIndex), added)
+	}
+	if err != nil {
 		return fmt.Errorf("add %s to lo: %w", address, err)
 	}
 	return nil
 }
 
-func linkMTU(address netip.Addr) (int, error) {
-	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V4)
-	if err != nil {
-		return 0, fmt.Errorf("list the node's addresses: %w", err)
-	}
-	for _, a := range addresses {
-		if a.IP.Equal(address.AsSlice()) {
-			link, err := netlink.LinkByIndex(a.LinkIndex)
-			if err != nil {
-				return 0, fmt.Errorf("read the link of %s: %w", address, err)
+func prepareNode(cfg Config) error {
+	for i, own := range cfg.PodCIDRs {
+		uplink, err := LinkOf(cfg.NodeIPs[i])
+		if err != nil {
+			return err
+		}
+		if err := AddNodeAddress(Gateway(own)); err != nil {
+			return err
+		}
+		for _, route := range []*netlink.Route{
+			// Without this, packets for a pod or a node that has gone would take the default route.
+			{Dst: ipNet(cfg.ClusterCIDRs[i]), Type: unix.RTN_UNREACHABLE},
+			// The node's own clients need a route to a Service, if only to be translated.
+			{Dst: ipNet(cfg.ServiceCIDRs[i]), LinkIndex: uplink.Attrs().Index, Src: cfg.NodeIPs[i].AsSlice()},
+		} {
+			route.Protocol = nodeRoutes
+			if err := netlink.RouteReplace(route); err != nil {
+				return fmt.Errorf("add the route for %s: %w", route.Dst, err)
 			}
-			return min(link.Attrs().MTU, maxMTU), nil
+		}
+		if err := forward(own.Addr(), uplink.Attrs().Name); err != nil {
+			return err
 		}
 	}
-	return 0, fmt.Errorf("no link has the node's address %s", address)
+	return nil
 }
 
-// prepareNode puts the guards in place, and only then turns forwarding on.
-func prepareNode(cidr netip.Prefix) error {
-	table, err := nft.Open()
-	if err != nil {
-		return err
+func forward(like netip.Addr, uplink string) error {
+	if like.Is4() {
+		return setSysctl("ipv4/ip_forward", "1")
 	}
-	defer table.Close()
-	table.Create()
-	for _, chain := range nodeChains(cidr) {
-		table.SetChain(chain)
+	// A machine that forwards stops listening to routers, and so loses its default route, unless told otherwise.
+	listens := "ipv6/conf/" + uplink + "/accept_ra"
+	if value, _ := os.ReadFile("/proc/sys/net/" + listens); string(value) == "1\n" {
+		if err := setSysctl(listens, "2"); err != nil {
+			return err
+		}
 	}
-	if err := table.Commit(); err != nil {
-		return err
-	}
-	if err := AddNodeAddress(Gateway(cidr)); err != nil {
-		return err
-	}
-	// Without this, packets for a pod that has gone would take the default route.
-	if err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(cidr), Type: unix.RTN_UNREACHABLE}); err != nil {
-		return fmt.Errorf("add the route for %s: %w", cidr, err)
-	}
-	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)
+	return setSysctl("ipv6/conf/all/forwarding", "1")
 }
 
-func nodeChains(cidr netip.Prefix) []nft.Chain {
-	fromPod := nft.InLink(linkPrefix)
-	return []nft.Chain{
-		{
-			Name: "pod-sources", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRaw,
-			Rules: []nft.Rule{
-				nft.All(fromPod, nft.Not(nft.IPv4()), nft.Drop()),
-				nft.All(fromPod, nft.Not(nft.From(cidr)), nft.Drop()),
-				nft.All(nft.From(cidr), nft.Forged(), nft.Drop()),
-			},
-		},
-		{
-			Name: "pod-egress", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource,
-			Rules: []nft.Rule{nft.All(nft.From(cidr), nft.Not(nft.To(cidr)), nft.Masquerade())},
-		},
+func routesOf(protocol netlink.RouteProtocol) ([]netlink.Route, error) {
+	return dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: protocol}, netlink.RT_FILTER_PROTOCOL)
+	})
+}
+
+// Remove takes all of proa's links, addresses, routes and rules out of the current
+// network namespace. It leaves forwarding on, as others may have come to need it.
+func Remove() error {
+	links, err := dump(netlink.LinkList)
+	for _, link := range links {
+		if name := link.Attrs().Name; strings.HasPrefix(name, linkPrefix) || name == tunnelName {
+			err = errors.Join(err, unlessGone(netlink.LinkDel(link)))
+		}
 	}
+	for _, protocol := range []netlink.RouteProtocol{nodeRoutes, peerRoutes} {
+		routes, listErr := routesOf(protocol)
+		err = errors.Join(err, listErr)
+		for _, route := range routes {
+			if route.Priority == ownAddress {
+				err = errors.Join(err, unlessGone(netlink.AddrDel(linkAt(loopbackIndex), &netlink.Addr{IPNet: route.Dst})))
+			}
+			err = errors.Join(err, deleteRoute(route))
+		}
+	}
+	return errors.Join(err, nft.Write((*nft.Table).Delete))
+}
+
+func deleteRoute(route netlink.Route) error {
+	route.Flags = 0 // the kernel refuses some that it reports
+	return unlessGone(netlink.RouteDel(&route))
+}
+
+func unlessGone(err error) error {
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EADDRNOTAVAIL) {
+		return nil
+	}
+	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/network/nettest"
 	"cluster.local/proa/internal/network/podnet"
@@ -72,7 +73,7 @@ func TestForgedSourcesAreDropped(t *testing.T) {
 
 func TestLeasesRotateAndSurviveARestart(t *testing.T) {
 	node := nettest.NewNode(t)
-	node.Config.CIDR = netip.MustParsePrefix("10.244.0.0/29") // five pods
+	node.Config.PodCIDRs[0] = netip.MustParsePrefix("10.244.0.0/29") // five pods
 	restart := func() {
 		network, err := podnet.New(node.Config, nettest.Logger(t))
 		nettest.Must(t, err)
@@ -99,9 +100,9 @@ func TestPodsComeAndGoInParallel(t *testing.T) {
 	for i := range 30 {
 		pod := nettest.Host{Pod: podnet.Pod{ID: fmt.Sprint(i), NetNS: nettest.NewNamespace(t)}}
 		group.Go(func() error {
-			address, err := node.Network.Attach(t.Context(), pod.Pod)
-			if got := pod.Ask("tcp", node.At(80)); err != nil || got != "sees "+address.String() {
-				t.Errorf("pod at %s got %q and error %v", address, got, err)
+			addresses, err := node.Network.Attach(t.Context(), pod.Pod)
+			if got := pod.Ask("tcp", node.At(80)); err != nil || got != "sees "+addresses[0].String() {
+				t.Errorf("pod at %s got %q and error %v", addresses, got, err)
 			}
 			return node.Network.Detach(t.Context(), pod.ID)
 		})
@@ -124,4 +125,22 @@ func BenchmarkAttach(b *testing.B) {
 		nettest.Must(b, node.Network.Detach(b.Context(), pod.ID))
 		b.StartTimer()
 	}
+}
+
+func TestHostPortsOfOneNumberStayApart(t *testing.T) {
+	node := nettest.NewNode(t)
+	port := func(address string, protocol uint8) podnet.HostPort {
+		on, _ := netip.ParseAddr(address)
+		return podnet.HostPort{Address: on, Protocol: protocol, Host: 5432, Pod: 80}
+	}
+	for name, port := range map[string]podnet.HostPort{"loop": port("127.0.0.1", unix.IPPROTO_TCP), "any": port("", unix.IPPROTO_TCP), "udp": port("192.0.2.2", unix.IPPROTO_UDP)} {
+		node.AddPod(t, "ns", name, port).Serve(t, 80)
+	}
+	nettest.Expect(t, node.Ask("tcp", "127.0.0.1:5432"), "loop sees "+nettest.NodeIP.String())
+	nettest.Expect(t, node.Ask("tcp", node.At(5432)), "any sees "+nettest.NodeIP.String())
+	nettest.Expect(t, node.Outside.Ask("tcp", node.At(5432)), "any sees "+nettest.OutsideIP.String())
+	nettest.Expect(t, node.Outside.Ask("udp", node.At(5432)), "udp sees "+nettest.OutsideIP.String())
+	nettest.Expect(t, node.Ask("tcp", node.Outside.At(5432)), "connection refused")
+	nettest.Must(t, node.Network.Detach(t.Context(), "sandbox-ns-any"))
+	nettest.Expect(t, node.Outside.Ask("tcp", node.At(5432)), "connection refused")
 }

@@ -3,38 +3,36 @@ package policy
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
-	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/network/nft"
 )
 
-// Offsets in the IPv4 header, and in that of TCP, UDP and SCTP.
-const (
-	sourceOffset      = 12
-	destinationOffset = 16
-	portOffset        = 2
-)
+// portOffset is that of the destination, in the headers of TCP, UDP and SCTP.
+const portOffset = 2
+
+var families = []nft.Family{nft.V4, nft.V6}
 
 // groups holds every list of pods that some rule names, as ADDRESS . NUMBER.
-var groups = nftables.Set{
-	Name: "policy-groups", KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeMark), Concatenation: true,
+func groups(family nft.Family) nftables.Set {
+	return nftables.Set{Name: family.Name("policy-groups"), KeyType: nftables.MustConcatSetType(family.Type(), nftables.TypeMark)}
 }
 
 // commit replaces the kernel's rules in one transaction. Connections that are
 // open stay so, and the node itself reaches every pod, as its probes must.
 func commit(table *nft.Table, set ruleset) error {
-	var w writer
+	w := writer{members: map[nft.Family][]nftables.SetElement{}}
 	chain := func(name string, hook *nftables.ChainHook, rules []rule) nft.Chain {
 		c := nft.Chain{Name: name, Type: nftables.ChainTypeFilter, Hook: hook, Priority: nftables.ChainPriorityFilter}
 		if len(rules) > 0 {
 			c.Rules = []nft.Rule{nft.All(nft.Established(), nft.Accept())}
 		}
 		for _, r := range rules {
-			c.Rules = append(c.Rules, w.spell(r))
+			c.Rules = append(c.Rules, w.spell(r)...)
 		}
 		return c
 	}
@@ -45,8 +43,10 @@ func commit(table *nft.Table, set ruleset) error {
 		chain("policy-egress-to-node", nftables.ChainHookInput, set.egress),
 	}
 	table.Create()
-	table.ResetMap(groups)
-	table.AddElements(groups, w.members)
+	for _, family := range families {
+		table.ResetMap(groups(family))
+		table.AddElements(groups(family), w.members[family])
+	}
 	for _, c := range chains {
 		table.SetChain(c)
 	}
@@ -56,18 +56,32 @@ func commit(table *nft.Table, set ruleset) error {
 // A writer spells rules, and gathers the groups that they refer to.
 type writer struct {
 	groups  uint32
-	members []nftables.SetElement
+	members map[nft.Family][]nftables.SetElement
 }
 
-func (w *writer) spell(r rule) nft.Rule {
+// spell returns a rule for each family in which it can match.
+func (w *writer) spell(r rule) (rules []nft.Rule) {
 	verdict := nft.Drop()
 	if r.allow {
 		verdict = nft.Accept()
 	}
-	return nft.All(nft.IPv4(), w.match(r.from, sourceOffset, nft.From), w.match(r.to, destinationOffset, nft.To), matchPorts(r.ports), verdict)
+	for _, family := range families {
+		if r.from.exist(family) && r.to.exist(family) {
+			from, to := w.match(r.from, family, family.Source, nft.From), w.match(r.to, family, family.Destination, nft.To)
+			rules = append(rules, nft.All(family.Match(), from, to, matchPorts(r.ports), verdict))
+		}
+	}
+	return rules
 }
 
-func (w *writer) match(a addresses, offset uint32, within func(netip.Prefix) nft.Rule) (match nft.Rule) {
+func (a addresses) exist(family nft.Family) bool {
+	if a.block.IsValid() {
+		return nft.FamilyOf(a.block.Addr()) == family
+	}
+	return len(a.pods) == 0 || slices.ContainsFunc(a.pods, func(pod netip.Addr) bool { return nft.FamilyOf(pod) == family })
+}
+
+func (w *writer) match(a addresses, family nft.Family, load func(uint32) expr.Any, within func(netip.Prefix) nft.Rule) (match nft.Rule) {
 	if a.block.IsValid() {
 		match = within(a.block)
 		for _, except := range a.except {
@@ -80,12 +94,14 @@ func (w *writer) match(a addresses, offset uint32, within func(netip.Prefix) nft
 	w.groups++
 	number := binary.NativeEndian.AppendUint32(nil, w.groups)
 	for _, address := range a.pods {
-		w.members = append(w.members, nftables.SetElement{Key: append(address.AsSlice(), number...)})
+		if nft.FamilyOf(address) == family {
+			w.members[family] = append(w.members[family], nftables.SetElement{Key: append(address.AsSlice(), number...)})
+		}
 	}
 	return nft.Rule{
-		&expr.Payload{DestRegister: unix.NFT_REG32_00, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4},
-		&expr.Immediate{Register: unix.NFT_REG32_01, Data: number},
-		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: groups.Name},
+		load(unix.NFT_REG32_00),
+		&expr.Immediate{Register: unix.NFT_REG32_00 + family.Words(), Data: number},
+		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: groups(family).Name},
 	}
 }
 
@@ -93,14 +109,9 @@ func matchPorts(p ports) nft.Rule {
 	if p.protocol == "" {
 		return nil
 	}
-	protocol := map[corev1.Protocol]byte{
-		corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
-	}[p.protocol]
-	return nft.Rule{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{protocol}},
+	return nft.All(nft.Protocol(nft.ProtocolNumber(p.protocol)), nft.Rule{
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: portOffset, Len: 2},
 		&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: binary.BigEndian.AppendUint16(nil, p.first)},
 		&expr.Cmp{Op: expr.CmpOpLte, Register: 1, Data: binary.BigEndian.AppendUint16(nil, p.last)},
-	}
+	})
 }

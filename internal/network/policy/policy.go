@@ -32,7 +32,8 @@ import (
 type Enforcer struct {
 	policies, pods, namespaces cache.SharedIndexInformer
 	attached                   func() map[netip.Addr]podnet.Pod
-	dns                        endpoint
+	node                       string
+	dns                        []endpoint
 	changed                    *changes.Set[bool]
 	ready                      chan struct{}
 	log                        *slog.Logger
@@ -44,23 +45,59 @@ type Enforcer struct {
 }
 
 // New returns an enforcer for the pods of a network. Cluster DNS, at the given
-// address, is no pod, but matches the labels by which policies know it.
-func New(network *podnet.Network, dns netip.Addr, shared informers.SharedInformerFactory, log *slog.Logger) *Enforcer {
+// addresses, is no pod, but matches the labels by which policies know it.
+func New(node string, network *podnet.Network, dns []netip.Addr, shared informers.SharedInformerFactory, log *slog.Logger) *Enforcer {
 	e := &Enforcer{
 		policies: shared.Networking().V1().NetworkPolicies().Informer(),
 		pods:     shared.Core().V1().Pods().Informer(), namespaces: shared.Core().V1().Namespaces().Informer(),
-		attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
-		dns: endpoint{address: dns, Pod: &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "kube-dns"}},
-			Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
-				{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
-			}}}},
-		}},
+		node: node, attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
 	}
-	for _, informer := range []cache.SharedIndexInformer{e.policies, e.pods, e.namespaces} {
+	server := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "kube-dns"}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
+			{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
+		}}}},
+	}
+	for _, address := range dns {
+		e.dns = append(e.dns, endpoint{server, address, true}) // no policy guards it
+	}
+	for _, informer := range []cache.SharedIndexInformer{e.policies, e.namespaces} {
 		changes.Watch(informer, func(metav1.Object) { e.changed.Add(true) })
 	}
+	type identity struct {
+		labels    map[string]string
+		addresses []netip.Addr
+	}
+	changes.WatchPart(e.pods, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, func() { e.changed.Add(true) })
 	return e
+}
+
+// addressesOf returns those that are the pod's own, for as long as they are.
+func addressesOf(pod *corev1.Pod) (addresses []netip.Addr) {
+	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return nil
+	}
+	for _, ip := range pod.Status.PodIPs {
+		if address, err := netip.ParseAddr(ip.IP); err == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
+// Repair has all rules written again.
+func (e *Enforcer) Repair() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.forgetKernel()
+	e.changed.Add(true)
+}
+
+func (e *Enforcer) forgetKernel() {
+	if e.table != nil {
+		e.table.Close()
+		e.table = nil
+	}
 }
 
 // Ready is closed once the policies that existed at the start are in force.
@@ -105,8 +142,7 @@ func (e *Enforcer) Sync() (err error) {
 		}
 	}
 	if err := commit(e.table, want); err != nil {
-		e.table.Close()
-		e.table = nil
+		e.forgetKernel()
 		return fmt.Errorf("write the rules for network policies: %w", err)
 	}
 	e.committed = want
@@ -125,7 +161,7 @@ func (e *Enforcer) observe() (w world) {
 	for _, obj := range e.namespaces.GetStore().List() {
 		w.namespaces[obj.(*corev1.Namespace).Name] = obj.(*corev1.Namespace).Labels
 	}
-	w.endpoints = []endpoint{e.dns}
+	w.endpoints = slices.Clone(e.dns)
 	seen := map[string]*corev1.Pod{}
 	for address, attached := range e.attached() {
 		// A pod that is deleted by force runs on for a while, under the same policies.
@@ -133,7 +169,14 @@ func (e *Enforcer) observe() (w world) {
 		if obj, ok, _ := e.pods.GetStore().GetByKey(attached.Namespace + "/" + attached.Name); ok && obj.(*corev1.Pod).UID == types.UID(attached.PodUID) {
 			pod = obj.(*corev1.Pod)
 		}
-		seen[attached.ID], w.endpoints = pod, append(w.endpoints, endpoint{pod, address})
+		seen[attached.ID], w.endpoints = pod, append(w.endpoints, endpoint{pod, address, false})
+	}
+	for _, obj := range e.pods.GetStore().List() {
+		if pod := obj.(*corev1.Pod); pod.Spec.NodeName != e.node {
+			for _, address := range addressesOf(pod) {
+				w.endpoints = append(w.endpoints, endpoint{pod, address, true})
+			}
+		}
 	}
 	e.seen = seen
 	slices.SortFunc(w.endpoints, func(a, b endpoint) int { return a.address.Compare(b.address) })

@@ -13,10 +13,11 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// An endpoint is a pod with its address.
+// An endpoint is a pod with one of its addresses.
 type endpoint struct {
 	*corev1.Pod
 	address netip.Addr
+	remote  bool // its own node guards it
 }
 
 // A world is all that policies refer to.
@@ -51,8 +52,9 @@ type ports struct {
 
 func (w world) render() (set ruleset) {
 	var isolatedIn, isolatedOut []rule
+	here := world{endpoints: slices.DeleteFunc(slices.Clone(w.endpoints), func(e endpoint) bool { return e.remote })}
 	for _, policy := range w.policies {
-		subjects := w.pick(policy.Namespace, networkingv1.NetworkPolicyPeer{PodSelector: &policy.Spec.PodSelector})
+		subjects := here.pick(policy.Namespace, networkingv1.NetworkPolicyPeer{PodSelector: &policy.Spec.PodSelector})
 		if len(subjects.pods) == 0 {
 			continue
 		}
@@ -82,7 +84,7 @@ func (w world) peers(namespace string, list []networkingv1.NetworkPolicyPeer) (f
 		return []addresses{{}}
 	}
 	for _, peer := range list {
-		if picked := w.pick(namespace, peer); len(picked.pods) > 0 || picked.block.Addr().Is4() {
+		if picked := w.pick(namespace, peer); len(picked.pods) > 0 || picked.block.IsValid() {
 			found = append(found, picked)
 		}
 	}
@@ -94,7 +96,7 @@ func (w world) pick(namespace string, peer networkingv1.NetworkPolicyPeer) (pick
 		picked.block, _ = netip.ParsePrefix(peer.IPBlock.CIDR)
 		for _, text := range peer.IPBlock.Except {
 			except, err := netip.ParsePrefix(text)
-			if err != nil || !except.Addr().Is4() {
+			if err != nil || except.Addr().Is4() != picked.block.Addr().Is4() {
 				return addresses{} // rather nobody than one who was to be left out
 			}
 			picked.except = append(picked.except, except)
@@ -129,7 +131,7 @@ func (w world) allow(from, to addresses, list []networkingv1.NetworkPolicyPort) 
 		default: // each pod gives the name its own number
 			for _, e := range w.endpoints {
 				if number, ok := namedPort(e.Pod, port.Port.StrVal, protocol); ok && to.contain(e.address) {
-					rules = append(rules, rule{from, addresses{block: netip.PrefixFrom(e.address, 32)}, ports{protocol, number, number}, true})
+					rules = append(rules, rule{from, addresses{block: netip.PrefixFrom(e.address, e.address.BitLen())}, ports{protocol, number, number}, true})
 				}
 			}
 		}

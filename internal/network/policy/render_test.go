@@ -30,7 +30,7 @@ func TestWhatAPolicyAdmits(t *testing.T) {
 		}}}}
 		pod.Namespace, pod.Labels = id[0], labels.Set{"app": id[1]}
 		addresses[id[0]+"/"+id[1]] = netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})
-		w.endpoints = append(w.endpoints, endpoint{pod, addresses[id[0]+"/"+id[1]]})
+		w.endpoints = append(w.endpoints, endpoint{pod, addresses[id[0]+"/"+id[1]], false})
 	}
 	const (
 		toDB   = "podSelector: {matchLabels: {app: db}}, policyTypes: [Ingress], ingress: "

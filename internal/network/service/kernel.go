@@ -1,44 +1,36 @@
 package service
 
 import (
-	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/ti-mo/conntrack"
-	"golang.org/x/sys/unix"
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 
 	"cluster.local/proa/internal/network/nft"
 )
 
+// sparePicks is how many picks may be added before a rewrite clears out the unused.
+const sparePicks = 1000
+
 // kernel remembers what was last committed. After an error it must be closed.
 type kernel struct {
-	cfg    Config
-	table  *nft.Table
-	flows  *conntrack.Conn
-	slots  routes
-	chains map[string]bool // the pick chains that exist
+	cfg       Config
+	table     *nft.Table
+	routes    routes // with the backends in the order of their slots
+	picks     map[pick]int
+	mostPicks int
+	sticky    map[lane]bool // those that have the maps for it
 }
 
 func openKernel(cfg Config) (*kernel, error) {
 	table, err := nft.Open()
-	if err != nil {
-		return nil, err
-	}
-	flows, err := conntrack.Dial(nil)
-	if err != nil {
-		table.Close()
-		return nil, fmt.Errorf("connect to conntrack: %w", err)
-	}
-	return &kernel{cfg: cfg, table: table, flows: flows, slots: routes{}, chains: map[string]bool{}}, nil
+	return &kernel{cfg: cfg, table: table, routes: routes{}, picks: map[pick]int{}, sticky: map[lane]bool{}}, err
 }
 
-func (k *kernel) close() {
-	k.table.Close()
-	go k.flows.Close() // as slow as the table's socket
-}
+func (k *kernel) cluttered() bool { return len(k.picks) > k.mostPicks }
 
 // replace makes a newly opened kernel hold these routes and no others.
 func (k *kernel) replace(all routes) error {
@@ -47,100 +39,118 @@ func (k *kernel) replace(all routes) error {
 		return err
 	}
 	k.table.Create()
-	k.table.ResetMap(frontendsMap())
-	k.table.ResetMap(backendsMap())
-	k.needPickChain(0)
+	k.table.ResetMap(picksMap)
+	for _, family := range k.cfg.families() {
+		for _, l := range []lane{{family, false}, {family, true}} {
+			k.table.ResetMap(l.frontends())
+			k.table.ResetMap(l.backends())
+		}
+	}
 	for _, chain := range fixedChains(k.cfg) {
 		k.table.SetChain(chain)
 	}
-	k.queue(all)
-	for _, name := range existing {
-		if strings.HasPrefix(name, pickPrefix) && !k.chains[name] {
-			k.table.DeleteChain(name)
-		}
+	lingering := k.queue(all)
+	k.mostPicks = len(k.picks) + sparePicks
+	restarted := slices.Contains(existing, lookupChain)
+	k.table.DeleteChains(slices.DeleteFunc(existing, func(name string) bool {
+		n, err := strconv.Atoi(strings.TrimPrefix(name, pickPrefix))
+		return err != nil || n < len(k.picks)
+	}))
+	if err := k.table.Commit(); err != nil || !restarted && len(lingering) == 0 {
+		return err // no flow can be stale, so the start need not pay for a dump
 	}
-	if err := k.table.Commit(); err != nil {
-		return err
-	}
-	if !slices.Contains(existing, lookupChain) && len(udpOnly(all)) == 0 {
-		return nil // no flow can be stale, so the start need not pay for a dump
-	}
-	return k.clearStaleFlows(all, true)
+	return k.forgetStaleFlows(lingering, true)
 }
 
 // update changes the given frontends and leaves the others.
 func (k *kernel) update(changed routes) error {
-	moved := udpOnly(k.queue(changed))
-	if err := k.table.Commit(); err != nil || len(moved) == 0 {
+	lingering := k.queue(changed)
+	if err := k.table.Commit(); err != nil || len(lingering) == 0 {
 		return err
 	}
-	return k.clearStaleFlows(moved, false)
+	return k.forgetStaleFlows(lingering, false)
 }
 
-// queue prepares a commit, and returns the routes that differ from the last.
-func (k *kernel) queue(changed routes) routes {
-	var frontends, backends delta
-	differing := routes{}
+// queue prepares a commit, and returns the targets whose flows it may leave stale.
+func (k *kernel) queue(changed routes) (lingering map[nft.Target]bool) {
+	type deltas struct{ frontends, backends, members delta }
+	byLane, lingering := map[lane]*deltas{}, map[nft.Target]bool{}
 	for f, want := range changed {
-		have := k.slots[f]
-		want = arrange(have, want)
-		if slices.Equal(have, want) && (have == nil) == (want == nil) {
+		have := k.routes[f]
+		if delete(k.routes, f); want != nil {
+			want = &route{arrange(have.slots(), want.backends), want.sticky, want.sources}
+			k.routes[f] = want
+		}
+		had, wanted := k.pickOf(f, have), k.pickOf(f, want)
+		if had == wanted && slices.Equal(have.slots(), want.slots()) {
 			continue
 		}
-		diff(f, have, want, &frontends, &backends)
-		differing[f] = want
-		if want == nil {
-			delete(k.slots, f)
-			continue
+		if byLane[f.lane()] == nil {
+			byLane[f.lane()] = &deltas{}
 		}
-		k.slots[f] = want
-		k.needPickChain(len(want))
+		d := byLane[f.lane()]
+		if had != wanted && have != nil {
+			d.frontends.remove = append(d.frontends.remove, nftables.SetElement{Key: f.Key()})
+		}
+		if had != wanted && want != nil {
+			d.frontends.add = append(d.frontends.add, nftables.SetElement{Key: f.Key(), Val: number(wanted)})
+		}
+		d.backends.diffSlots(f, have.slots(), want.slots())
+		d.members.diffMembers(f, have, want)
+		if nft.Lingers(f.Protocol) {
+			lingering[f.Target] = true
+		}
 	}
-	k.table.DeleteElements(backendsMap(), backends.remove)
-	k.table.AddElements(backendsMap(), backends.add)
-	k.table.DeleteElements(frontendsMap(), frontends.remove)
-	k.table.AddElements(frontendsMap(), frontends.add)
-	return differing
+	for l, d := range byLane {
+		k.change(l.backends(), d.backends)
+		k.change(l.members(), d.members)
+		k.change(l.frontends(), d.frontends)
+	}
+	return lingering
 }
 
-func (k *kernel) needPickChain(backends int) {
-	if name := pickName(backends); !k.chains[name] {
-		k.chains[name] = true
-		k.table.SetChain(pickChain(backends))
-	}
+func (k *kernel) change(m nftables.Set, d delta) {
+	k.table.DeleteElements(m, d.remove)
+	k.table.AddElements(m, d.add)
 }
 
-func udpOnly(all routes) routes {
-	udp := routes{}
-	for f, backends := range all {
-		if f.protocol == unix.IPPROTO_UDP {
-			udp[f] = backends
-		}
+// pickOf returns the number of a route's pick, or -1 for no route.
+func (k *kernel) pickOf(f frontend, r *route) int {
+	if r == nil {
+		return -1
 	}
-	return udp
+	return k.need(pick{f.lane(), len(r.backends), r.sticky, r.sources})
 }
 
-// clearStaleFlows forgets the UDP flows that lead from a frontend to anything
-// but its backends: UDP has no end, so a steady sender would keep one for
-// ever. If the routes are complete, flows to other Service addresses go too.
-func (k *kernel) clearStaleFlows(current routes, complete bool) error {
-	flows, err := k.flows.Dump(nil)
-	if err != nil {
-		return fmt.Errorf("list conntrack entries: %w", err)
+// need returns a pick's number, and queues its chain if it is new.
+func (k *kernel) need(p pick) int {
+	if n, ok := k.picks[p]; ok {
+		return n
 	}
-	for _, flow := range flows {
-		if flow.TupleOrig.Proto.Protocol != unix.IPPROTO_UDP {
-			continue
-		}
-		target := netip.AddrPortFrom(flow.TupleOrig.IP.DestinationAddress, flow.TupleOrig.Proto.DestinationPort)
-		backend := netip.AddrPortFrom(flow.TupleReply.IP.SourceAddress, flow.TupleReply.Proto.SourcePort)
-		backends, known := current[frontend{target, unix.IPPROTO_UDP}]
-		orphan := complete && target != backend && k.cfg.ServiceCIDR.Contains(target.Addr())
-		if (known || orphan) && !slices.Contains(backends, backend) {
-			if err := k.flows.Delete(flow); err != nil && !errors.Is(err, unix.ENOENT) {
-				return fmt.Errorf("delete the conntrack entry for %s: %w", target, err)
-			}
-		}
+	if p.sticky > 0 && !k.sticky[p.lane] {
+		k.sticky[p.lane] = true
+		k.table.NeedMap(p.lane.clients()) // they keep their backends across a restart
+		k.table.ResetMap(p.lane.members())
 	}
-	return nil
+	rules := p.rules(k.cfg.ClusterCIDRs[slices.Index(k.cfg.families(), p.lane.Family)])
+	if p.sources != "" {
+		rules = p.guard(pickName(k.need(pick{p.lane, p.backends, p.sticky, ""})))
+	}
+	n := len(k.picks)
+	k.picks[p] = n
+	k.table.SetChain(nft.Chain{Name: pickName(n), Rules: rules})
+	k.table.AddElements(picksMap, []nftables.SetElement{{Key: number(n), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: pickName(n)}}})
+	return n
+}
+
+func pickName(n int) string { return pickPrefix + strconv.Itoa(n) }
+
+// forgetStaleFlows ends the flows that lead from the targets to anything but
+// their backends. If they are all targets, flows to other Service addresses end too.
+func (k *kernel) forgetStaleFlows(targets map[nft.Target]bool, all bool) error {
+	return nft.ForgetFlows(func(target nft.Target, backend netip.AddrPort) bool {
+		orphan := all && target.Address != backend && slices.ContainsFunc(k.cfg.ServiceCIDRs, func(p netip.Prefix) bool { return p.Contains(target.Address.Addr()) })
+		return (targets[target] || orphan) &&
+			!slices.Contains(k.routes[frontend{target, false}].slots(), backend) && !slices.Contains(k.routes[frontend{target, true}].slots(), backend)
+	})
 }

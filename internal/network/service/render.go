@@ -1,120 +1,111 @@
 package service
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/network/endpoint"
+	"cluster.local/proa/internal/network/nft"
 )
 
-// A frontend is what a client connects to.
+// otherProxy labels a Service that some other proxy implements.
+const otherProxy = "service.kubernetes.io/service-proxy-name"
+
+// A frontend is what a client connects to. With no protocol, it stands for every
+// port of its address that has no frontend of its own.
 type frontend struct {
-	address  netip.AddrPort
-	protocol uint8
+	nft.Target
+	// outside is for clients outside the cluster alone, and comes first for them.
+	// They keep their address, so its backends are on this node.
+	outside bool
 }
 
-// routes gives each frontend its backends. An empty list refuses connections;
-// nil means that the frontend no longer exists.
-type routes map[frontend][]netip.AddrPort
+// A route says where a frontend's connections go. With no backend they are refused.
+type route struct {
+	backends []netip.AddrPort
+	sticky   int32  // for so many seconds a client keeps its backend
+	sources  string // the ranges that may connect, between spaces; all if empty
+}
+
+// In routes, nil means that the frontend no longer exists.
+type routes map[frontend]*route
 
 // render returns the frontends of one Service.
-func render(cfg Config, service *corev1.Service, from []*discoveryv1.EndpointSlice) routes {
-	clusterIP, ok := endpoint.ClusterIP(service)
-	if !ok {
+func render(cfg Config, here endpoint.Place, service *corev1.Service, from []*discoveryv1.EndpointSlice) routes {
+	if _, foreign := service.Labels[otherProxy]; foreign {
 		return nil
 	}
-	rendered := routes{}
-	for _, port := range service.Spec.Ports {
-		protocol, ok := protocolNumber(endpoint.Protocol(port))
-		if !ok {
+	spec, rendered := &service.Spec, routes{}
+	for _, clusterIP := range endpoint.ClusterIPs(service) {
+		family, from := nft.FamilyOf(clusterIP), endpoint.OfFamily(from, clusterIP)
+		served := slices.Index(cfg.families(), family)
+		if served < 0 {
 			continue
 		}
-		backends := append([]netip.AddrPort{}, endpoint.Backends(from, port)...)
-		rendered[frontend{netip.AddrPortFrom(clusterIP, uint16(port.Port)), protocol}] = backends
-		if port.NodePort != 0 {
-			rendered[frontend{netip.AddrPortFrom(cfg.NodeIP, uint16(port.NodePort)), protocol}] = backends
+		for _, port := range spec.Ports {
+			at := func(address netip.Addr, number int32) nft.Target {
+				return nft.Target{Address: netip.AddrPortFrom(address, uint16(number)), Protocol: nft.ProtocolNumber(port.Protocol)}
+			}
+			all := endpoint.For(from, port)
+			anywhere, local := all.Usable().Near(here).Addresses(), all.On(here.Node).Usable().Addresses()
+			inner := &route{backends: anywhere, sticky: stickiness(spec)}
+			if ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+				inner.backends = local
+			}
+			rendered[frontend{Target: at(clusterIP, port.Port)}] = inner
+
+			expose := func(addresses []netip.Addr, number int32, sources string) {
+				for _, address := range addresses {
+					if nft.FamilyOf(address) != family || number == 0 || cfg.ServiceCIDRs[served].Contains(address) {
+						continue
+					}
+					rendered[frontend{Target: at(address, number)}] = &route{anywhere, inner.sticky, sources}
+					if spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(anywhere) > 0 {
+						rendered[frontend{at(address, number), true}] = &route{local, inner.sticky, sources}
+					}
+				}
+			}
+			expose(cfg.NodeIPs, port.NodePort, "")
+			expose(endpoint.Parse(spec.ExternalIPs...), port.Port, "")
+			expose(balancerIPs(service), port.Port, sourceRanges(service))
+		}
+		for _, address := range balancerIPs(service) {
+			if nft.FamilyOf(address) == family {
+				rendered[frontend{Target: nft.Target{Address: netip.AddrPortFrom(address, 0)}}] = &route{}
+			}
 		}
 	}
 	return rendered
 }
 
-func protocolNumber(protocol corev1.Protocol) (uint8, bool) {
-	switch protocol {
-	case corev1.ProtocolTCP:
-		return unix.IPPROTO_TCP, true
-	case corev1.ProtocolUDP:
-		return unix.IPPROTO_UDP, true
+func stickiness(spec *corev1.ServiceSpec) int32 {
+	if spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return 0
 	}
-	return 0, false
+	if c := spec.SessionAffinityConfig; c != nil && c.ClientIP != nil && c.ClientIP.TimeoutSeconds != nil {
+		return *c.ClientIP.TimeoutSeconds
+	}
+	return corev1.DefaultClientIPServiceAffinitySeconds
 }
 
-// claims records which Services want each frontend. When an address or node
-// port passes from one Service to another, both may want it for a moment, and
-// the one that lets go must not take the other's rules with it.
-type claims struct {
-	byService  map[string]routes
-	byFrontend map[frontend]map[string]bool
+// balancerIPs are the load balancer's addresses that reach a node unchanged.
+func balancerIPs(service *corev1.Service) (addresses []netip.Addr) {
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		if ptr.Deref(ingress.IPMode, corev1.LoadBalancerIPModeVIP) == corev1.LoadBalancerIPModeVIP {
+			addresses = append(addresses, endpoint.Parse(ingress.IP)...)
+		}
+	}
+	return addresses
 }
 
-func newClaims() claims {
-	return claims{byService: map[string]routes{}, byFrontend: map[frontend]map[string]bool{}}
-}
-
-// set replaces what a Service wants, and returns the resulting routes of the
-// frontends that it wants or wanted.
-func (c claims) set(service string, wanted routes) routes {
-	touched := routes{}
-	for f := range c.byService[service] {
-		touched[f] = nil
-		if delete(c.byFrontend[f], service); len(c.byFrontend[f]) == 0 {
-			delete(c.byFrontend, f)
-		}
+func sourceRanges(service *corev1.Service) string {
+	if ranges := service.Spec.LoadBalancerSourceRanges; len(ranges) > 0 {
+		return strings.Join(ranges, " ")
 	}
-	delete(c.byService, service)
-	for f := range wanted {
-		touched[f] = nil
-		if c.byFrontend[f] == nil {
-			c.byFrontend[f] = map[string]bool{}
-		}
-		c.byFrontend[f][service], c.byService[service] = true, wanted
-	}
-	for f := range touched {
-		if claimants := slices.Sorted(maps.Keys(c.byFrontend[f])); len(claimants) > 0 {
-			touched[f] = c.byService[claimants[0]][f]
-		}
-	}
-	return touched
-}
-
-// arrange orders want so that each backend of have stays in its slot if it
-// can. One endpoint more or less then changes at most two slots.
-func arrange(have, want []netip.AddrPort) []netip.AddrPort {
-	if want == nil {
-		return nil
-	}
-	unplaced := make(map[netip.AddrPort]bool, len(want))
-	for _, backend := range want {
-		unplaced[backend] = true
-	}
-	slots := make([]netip.AddrPort, len(want))
-	for i, backend := range have[:min(len(have), len(want))] {
-		if unplaced[backend] {
-			slots[i], unplaced[backend] = backend, false
-		}
-	}
-	free := 0
-	for _, backend := range want {
-		if unplaced[backend] {
-			for slots[free].IsValid() {
-				free++
-			}
-			slots[free] = backend
-		}
-	}
-	return slots
+	return strings.TrimSpace(strings.ReplaceAll(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey], ",", " "))
 }

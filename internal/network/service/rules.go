@@ -1,9 +1,9 @@
 package service
 
 import (
-	"encoding/binary"
 	"net/netip"
-	"strconv"
+	"strings"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -12,143 +12,182 @@ import (
 	"cluster.local/proa/internal/network/nft"
 )
 
-// The layout in the kernel:
+// The layout in the kernel, where a target is address . protocol . port:
 //
-//	map service-frontends   address . protocol . port        : goto service-pick-N
-//	map service-backends    address . protocol . port . slot : address . port
-//	chain service-pick-N    draws a slot below N, and translates to its backend
+//	map service-frontends   target          : number of a pick
+//	map service-picks       number          : goto service-pick-NUMBER
+//	map service-backends    target . slot   : backend
+//	map service-clients     client . target : backend, for as long as it is sticky
+//	set service-members     target . backend, for the sticky targets
 //
-// All frontends with N backends share one chain, and service-pick-0 refuses.
+// All frontends with as many backends share a pick, the chain that draws a slot.
+// A frontend names its pick by number, and not by a verdict, because the kernel
+// checks every verdict of the table again whenever one is added.
 const (
-	frontendsName = "service-frontends"
-	backendsName  = "service-backends"
-	lookupChain   = "service-lookup"
-	pickPrefix    = "service-pick-"
+	lookupChain  = "service-lookup"
+	outsideChain = "service-outside"
+	pickPrefix   = "service-pick-"
 
-	// hairpinMark is on a packet that goes back by the link that it came by.
-	// Its source is translated too, or the reply would not pass through the node.
-	hairpinMark = 0x4000
+	// masqueradeMark is on a packet whose reply would not pass through this node
+	// unless its source is translated too.
+	masqueradeMark = 0x4000
+	// mostClients bounds the memory of sticky Services. Further clients get any backend.
+	mostClients = 1 << 18
+
+	register = unix.NFT_REG32_00
+	// dynsetDelete is the kernel's NFT_DYNSET_OP_DELETE.
+	dynsetDelete = 2
 )
 
-// Keys and values lie in consecutive 32-bit registers.
-const (
-	addressRegister = unix.NFT_REG32_00 + iota
-	protocolRegister
-	portRegister
-	slotRegister
+var (
+	numberType = []nftables.SetDatatype{nftables.TypeMark}
+	picksMap   = nftables.Set{Name: "service-picks", IsMap: true, KeyType: nftables.TypeMark, DataType: nftables.TypeVerdict}
 )
 
-func frontendsMap() nftables.Set {
+// A lane is the frontends that share their maps.
+type lane struct {
+	nft.Family
+	outside bool
+}
+
+func (f frontend) lane() lane { return lane{nft.FamilyOf(f.Address.Addr()), f.outside} }
+
+func (l lane) name(what string) string {
+	if l.outside {
+		return l.Name("service-outside-" + what)
+	}
+	return l.Name("service-" + what)
+}
+
+func (l lane) frontends() nftables.Set {
+	return nftables.Set{Name: l.name("frontends"), IsMap: true, KeyType: nft.Concat(l.TargetType()), DataType: nftables.TypeMark}
+}
+
+func (l lane) backends() nftables.Set {
+	return nftables.Set{Name: l.name("backends"), IsMap: true, KeyType: nft.Concat(l.TargetType(), numberType), DataType: nft.Concat(l.BackendType())}
+}
+
+func (l lane) clients() nftables.Set {
 	return nftables.Set{
-		ID: 1, Name: frontendsName, IsMap: true,
-		KeyType:  nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService),
-		DataType: nftables.TypeVerdict,
+		Name: l.name("clients"), IsMap: true, Dynamic: true, HasTimeout: true, Size: mostClients,
+		KeyType: nft.Concat([]nftables.SetDatatype{l.Type()}, l.TargetType()), DataType: nft.Concat(l.BackendType()),
 	}
 }
 
-func backendsMap() nftables.Set {
-	return nftables.Set{
-		ID: 2, Name: backendsName, IsMap: true,
-		KeyType:  nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeMark),
-		DataType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
+func (l lane) members() nftables.Set {
+	return nftables.Set{Name: l.name("members"), KeyType: nft.Concat(l.TargetType(), l.BackendType())}
+}
+
+func look(in nftables.Set, key, value uint32) nft.Rule {
+	return nft.Rule{&expr.Lookup{SourceRegister: key, SetName: in.Name, IsDestRegSet: true, DestRegister: value}}
+}
+
+// A pick is all that a frontend's chain depends on.
+type pick struct {
+	lane     lane
+	backends int
+	sticky   int32
+	sources  string
+}
+
+// guard passes only the pick's sources on to the next chain. A range that cannot
+// be read admits nobody.
+func (p pick) guard(next string) (rules []nft.Rule) {
+	for text := range strings.FieldsSeq(p.sources) {
+		if source, err := netip.ParsePrefix(text); err == nil {
+			rules = append(rules, nft.All(nft.From(source), nft.Goto(next)))
+		}
 	}
+	return append(rules, nft.Drop())
 }
 
-func appendPort(b []byte, port uint16) []byte {
-	return append(binary.BigEndian.AppendUint16(b, port), 0, 0)
-}
-
-func (f frontend) key() []byte {
-	return appendPort(append(f.address.Addr().AsSlice(), f.protocol, 0, 0, 0), f.address.Port())
-}
-
-func (f frontend) slotKey(slot int) []byte {
-	return binary.NativeEndian.AppendUint32(f.key(), uint32(slot))
-}
-
-func backendValue(backend netip.AddrPort) []byte {
-	return appendPort(backend.Addr().AsSlice(), backend.Port())
-}
-
-// loadFrontend is "ip daddr . meta l4proto . th dport".
-func loadFrontend() nft.Rule {
-	return nft.All(nft.IPv4(), nft.Rule{
-		&expr.Payload{DestRegister: addressRegister, Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4},
-		&expr.Meta{Register: protocolRegister, Key: expr.MetaKeyL4PROTO},
-		&expr.Payload{DestRegister: portRegister, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-	})
-}
-
-func pickName(backends int) string { return pickPrefix + strconv.Itoa(backends) }
-
-func pickChain(backends int) nft.Chain {
-	if backends == 0 {
-		return nft.Chain{Name: pickName(0), Rules: []nft.Rule{nft.Reset(), nft.Reject()}}
+// rules translate the destination of a connection. pods is the range of all pods.
+func (p pick) rules(pods netip.Prefix) (rules []nft.Rule) {
+	l := p.lane
+	switch {
+	case p.backends == 0 && l.outside:
+		return []nft.Rule{nft.Drop()} // the client's next try may reach a node that has one
+	case p.backends == 0:
+		return refuse()
+	case !l.outside:
+		rules = append(rules, nft.All(nft.Not(nft.From(pods)), nft.AddMark(masqueradeMark)))
 	}
-	// A commit can land between the two look-ups and take the drawn slot away.
-	// Slot 0 outlasts the others.
-	return nft.Chain{Name: pickName(backends), Rules: []nft.Rule{translate(backends), translate(1), nft.Drop()}}
+	// The registers hold the client, the target and the backend, in that order.
+	target := register + l.Words()
+	backend := target + l.Words() + 2
+	draw := func(slots int) nft.Rule {
+		slot := nft.Rule{&expr.Numgen{Register: backend, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)}}
+		return nft.All(l.LoadTarget(target), slot, look(l.backends(), target, backend))
+	}
+	if p.sticky > 0 {
+		client := nft.Rule{l.Source(register)}
+		recall := nft.All(l.Match(), client, l.LoadTarget(target), look(l.clients(), register, backend))
+		change := func(operation uint32, timeout time.Duration) nft.Rule {
+			return nft.Rule{&expr.Dynset{SetName: l.clients().Name, Operation: operation, SrcRegKey: register, SrcRegData: backend, Timeout: timeout}}
+		}
+		gone := nft.Rule{&expr.Lookup{SourceRegister: target, SetName: l.members().Name, Invert: true}}
+		rules = append(rules,
+			nft.All(recall, gone, change(dynsetDelete, 0)),
+			// An update of a known client renews its time, and keeps its backend.
+			nft.All(l.Match(), client, draw(p.backends), change(unix.NFT_DYNSET_OP_UPDATE, time.Duration(p.sticky)*time.Second)),
+			nft.All(recall, l.DestinationNAT(backend)))
+	}
+	// A commit can land between the look-ups and take the drawn slot away. Slot 0
+	// outlasts the others.
+	translate := func(slots int) nft.Rule { return nft.All(l.Match(), draw(slots), l.DestinationNAT(backend)) }
+	return append(rules, translate(p.backends), translate(1), nft.Drop())
 }
 
-func translate(slots int) nft.Rule {
-	return nft.All(loadFrontend(), nft.Rule{
-		&expr.Numgen{Register: slotRegister, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)},
-		&expr.Lookup{SourceRegister: addressRegister, SetName: backendsName, IsDestRegSet: true, DestRegister: addressRegister},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: addressRegister, RegProtoMin: addressRegister + 1},
-	})
+func refuse() []nft.Rule { return []nft.Rule{nft.Reset(), nft.Reject()} }
+
+// dispatch goes to the pick of the target that load leaves in the registers.
+func (l lane) dispatch(load nft.Rule) nft.Rule {
+	return nft.All(l.Match(), load, look(l.frontends(), register, register), look(picksMap, register, unix.NFT_REG_VERDICT))
 }
 
 // fixedChains returns the chains that do not depend on any Service, each after
 // those that it refers to.
 func fixedChains(cfg Config) []nft.Chain {
-	lookup := []nft.Rule{nft.Goto(lookupChain)}
+	var lookup, outside, prerouting, hairpin, postrouting []nft.Rule
+	marked := nft.Mark(masqueradeMark, masqueradeMark)
+	// A tunnel's outer packet inherits the mark, and must not be translated in its turn.
+	unmark := nft.ClearMark(masqueradeMark)
+	for i, family := range cfg.families() {
+		services, pods, inner := cfg.ServiceCIDRs[i], cfg.ClusterCIDRs[i], lane{Family: family}
+		lookup = append(lookup,
+			nft.All(nft.To(services), nft.ToLocal(), nft.Accept()), // cluster DNS
+			inner.dispatch(family.LoadTarget(register)))
+		for _, refusal := range refuse() {
+			lookup = append(lookup, nft.All(nft.To(services), refusal))
+		}
+		anyPort := nft.Rule{
+			family.Destination(register),
+			&expr.Immediate{Register: register + family.Words(), Data: []byte{0}},
+			&expr.Immediate{Register: register + family.Words() + 1, Data: []byte{0, 0}},
+		}
+		outside = append(outside,
+			lane{family, true}.dispatch(family.LoadTarget(register)),
+			inner.dispatch(family.LoadTarget(register)),
+			nft.All(nft.Not(nft.ToLocal()), inner.dispatch(anyPort))) // or it would be forwarded back out
+		prerouting = append(prerouting, nft.All(nft.Not(nft.From(pods)), nft.Jump(outsideChain)))
+		hairpin = append(hairpin, nft.All(nft.NewConn(), nft.Translated(), nft.From(pods), nft.TurnsBack(), nft.AddMark(masqueradeMark)))
+		postrouting = append(postrouting, nft.All(marked, nft.From(pods), unmark, nft.SourceNAT(cfg.NodeIPs[i])))
+	}
+	postrouting = append(postrouting, nft.All(marked, nft.ToLocal(), unmark, nft.Accept()))
+	for _, own := range cfg.PodCIDRs {
+		postrouting = append(postrouting, nft.All(marked, nft.To(own), unmark, nft.Accept()))
+	}
+	nat := func(name string, hook *nftables.ChainHook, priority *nftables.ChainPriority, rules ...nft.Rule) nft.Chain {
+		return nft.Chain{Name: name, Type: nftables.ChainTypeNAT, Hook: hook, Priority: priority, Rules: rules}
+	}
 	return []nft.Chain{
-		{Name: lookupChain, Rules: []nft.Rule{
-			nft.All(nft.To(cfg.ServiceCIDR), nft.ToLocal(), nft.Accept()), // cluster DNS
-			nft.All(loadFrontend(), nft.Rule{
-				&expr.Lookup{SourceRegister: addressRegister, SetName: frontendsName, IsDestRegSet: true, DestRegister: unix.NFT_REG_VERDICT},
-			}),
-			nft.All(nft.To(cfg.ServiceCIDR), nft.Goto(pickName(0))),
-		}},
-		{Name: "service-prerouting", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest, Rules: lookup},
-		{Name: "service-output", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest, Rules: lookup},
-		{
-			Name: "service-hairpin", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityFilter,
-			Rules: []nft.Rule{nft.All(nft.NewConn(), nft.Translated(), nft.TurnsBack(), nft.AddMark(hairpinMark))},
-		},
-		{
-			Name: "service-postrouting", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource,
-			Rules: []nft.Rule{nft.All(nft.IPv4(), nft.Mark(hairpinMark, hairpinMark), nft.SourceNAT(cfg.NodeIP))},
-		},
-	}
-}
-
-// A delta is the change to one map.
-type delta struct {
-	remove, add []nftables.SetElement
-}
-
-// diff appends what turns one frontend's slots from have into want.
-func diff(f frontend, have, want []netip.AddrPort, frontends, backends *delta) {
-	if len(have) != len(want) || (have == nil) != (want == nil) {
-		if have != nil {
-			frontends.remove = append(frontends.remove, nftables.SetElement{Key: f.key()})
-		}
-		if want != nil {
-			verdict := &expr.Verdict{Kind: expr.VerdictGoto, Chain: pickName(len(want))}
-			frontends.add = append(frontends.add, nftables.SetElement{Key: f.key(), VerdictData: verdict})
-		}
-	}
-	for slot := range max(len(have), len(want)) {
-		had, wanted := slot < len(have), slot < len(want)
-		if had && wanted && have[slot] == want[slot] {
-			continue
-		}
-		if had {
-			backends.remove = append(backends.remove, nftables.SetElement{Key: f.slotKey(slot)})
-		}
-		if wanted {
-			backends.add = append(backends.add, nftables.SetElement{Key: f.slotKey(slot), Val: backendValue(want[slot])})
-		}
+		{Name: lookupChain, Rules: lookup},
+		{Name: outsideChain, Rules: outside},
+		nat("service-prerouting", nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, append(prerouting, nft.Goto(lookupChain))...),
+		nat("service-output", nftables.ChainHookOutput, nftables.ChainPriorityNATDest, nft.Goto(lookupChain)),
+		{Name: "service-hairpin", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityFilter, Rules: hairpin},
+		// Before the pod network's own, which would leave the mark on.
+		nat("service-postrouting", nftables.ChainHookPostrouting, nftables.ChainPriorityRef(*nftables.ChainPriorityNATSource-1),
+			append(postrouting, nft.All(marked, unmark, nft.Masquerade()))...),
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"cluster.local/proa/internal/network/nettest"
+	"cluster.local/proa/internal/network/nft"
 	"cluster.local/proa/internal/nstest"
 )
 
@@ -30,7 +31,10 @@ const (
 
 func start(t testing.TB, client *fake.Clientset) (stop func()) {
 	factory := informers.NewSharedInformerFactory(client, 0)
-	proxy := New(Config{ServiceCIDR: nettest.ServiceCIDR, NodeIP: nettest.NodeIP}, factory, nettest.Logger(t))
+	proxy := New(Config{
+		NodeIPs: []netip.Addr{nettest.NodeIP}, ServiceCIDRs: []netip.Prefix{nettest.ServiceCIDR},
+		ClusterCIDRs: []netip.Prefix{nettest.ClusterCIDR}, PodCIDRs: []netip.Prefix{nettest.PodCIDR},
+	}, factory, nettest.Logger(t))
 	factory.Start(t.Context().Done())
 	stop = nettest.Start(t, proxy.Run)
 	nettest.AwaitReady(t, proxy.Ready())
@@ -112,12 +116,12 @@ func TestChangesMoveNewConnectionsAndUDPFlowsOnly(t *testing.T) {
 }
 
 func TestAFrontendPassesBetweenServicesInEitherOrder(t *testing.T) {
-	f := frontend{netip.MustParseAddrPort(web), 6}
-	before, after := []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:1")}, []netip.AddrPort{netip.MustParseAddrPort("10.0.0.2:1")}
+	f := frontend{Target: nft.Target{Address: netip.MustParseAddrPort(web)}}
+	before, after := &route{sticky: 1}, &route{sticky: 2}
 	c := newClaims()
 	c.set("old", routes{f: before})
 	c.set("young", routes{f: after})
-	if got := c.set("old", nil)[f]; !slices.Equal(got, after) {
+	if got := c.set("old", nil)[f]; got != after {
 		t.Errorf("after the old Service left, got %v, want %v", got, after)
 	}
 	if got, ok := c.set("young", nil)[f]; got != nil || !ok {
@@ -132,8 +136,8 @@ func TestOneEndpointChangesAtMostTwoSlots(t *testing.T) {
 		fewer := rapid.Permutation(more).Draw(t, "order")[1:]
 		for _, step := range [][2][]netip.AddrPort{{more, fewer}, {fewer, more}} {
 			slots := arrange(step[0], step[1])
-			var frontends, backends delta
-			diff(frontend{more[0], 6}, step[0], slots, &frontends, &backends)
+			var backends delta
+			backends.diffSlots(frontend{Target: nft.Target{Address: more[0]}}, step[0], slots)
 			sorted := func(s []netip.AddrPort) []netip.AddrPort {
 				return slices.SortedFunc(slices.Values(s), netip.AddrPort.Compare)
 			}
@@ -144,24 +148,10 @@ func TestOneEndpointChangesAtMostTwoSlots(t *testing.T) {
 	})
 }
 
-func TestWarningsNameTheField(t *testing.T) {
-	for want, spec := range map[string]corev1.ServiceSpec{
-		"":                       {Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}}},
-		"spec.sessionAffinity":   {SessionAffinity: corev1.ServiceAffinityClientIP},
-		"spec.externalIPs":       {ExternalIPs: []string{"192.0.2.9"}},
-		"spec.type":              {Type: corev1.ServiceTypeLoadBalancer},
-		"spec.ports[0].protocol": {Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolSCTP}}},
-	} {
-		if got := strings.Join(Warnings(&corev1.Service{Spec: spec}), "\n"); !strings.HasPrefix(got, want) || (want == "") != (got == "") {
-			t.Errorf("got %q, want a warning about %q", got, want)
-		}
-	}
-}
-
 // BenchmarkEndpointChange times a change from the API to the first connection
 // that it makes possible, or impossible.
 func BenchmarkEndpointChange(b *testing.B) {
-	for _, services := range []int{10, 5000} {
+	for _, services := range []int{10, 10000} {
 		b.Run(fmt.Sprint(services), func(b *testing.B) {
 			node := nettest.NewNode(b)
 			server := node.AddPod(b, "ns", "server")

@@ -3,12 +3,17 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/mesh/enroll"
+	"cluster.local/proa/internal/network/announce"
+	"cluster.local/proa/internal/network/cni"
 	"cluster.local/proa/internal/network/dns"
+	"cluster.local/proa/internal/network/nft"
 	"cluster.local/proa/internal/network/podnet"
 	"cluster.local/proa/internal/network/policy"
 	"cluster.local/proa/internal/network/service"
@@ -16,61 +21,126 @@ import (
 )
 
 // NetworkOptions are the choices for the pod network and Services.
-type NetworkOptions struct{}
+type NetworkOptions struct {
+	ExternalCNI bool
+	CNIConfDir  string
+	CNIBinDirs  []string
+	VXLAN       bool
+}
 
-func (o *NetworkOptions) flags(*pflag.FlagSet) {}
+func (o *NetworkOptions) flags(flags *pflag.FlagSet) {
+	flags.Func("cni", "`builtin`, or external to connect pods with standard CNI plugins", func(value string) error {
+		if o.ExternalCNI = value == "external"; !o.ExternalCNI && value != "builtin" {
+			return fmt.Errorf("%q is neither builtin nor external", value)
+		}
+		return nil
+	})
+	flags.StringVar(&o.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "the folder with the external plugins' configuration")
+	flags.StringSliceVar(&o.CNIBinDirs, "cni-bin-dir", []string{"/opt/cni/bin", "/usr/lib/cni"}, "the folders with those plugins")
+	flags.BoolVar(&o.VXLAN, "vxlan", false, "tunnel even to nodes on the same segment, as on a cloud that drops foreign source addresses; set it on all nodes")
+}
 
 func (w wiring) wireNetwork() (*podNetwork, error) {
-	links, err := podnet.New(podnet.Config{RunDir: RunDir, CIDR: w.PodCIDRs[0], ServiceCIDR: w.ServiceCIDRs[0], NodeIP: w.IPs[0]}, w.LogFor("podnet"))
-	if err != nil {
-		return nil, err
-	}
 	mesh, err := enroll.New(enroll.Config{
 		NodeName: w.Name, RunDir: RunDir, LogDir: LogDir, ProbeSource: podnet.Gateway(w.PodCIDRs[0]),
 	}, w.MeshClient, w.Informers, w.LogFor("mesh"))
 	if err != nil {
 		return nil, err
 	}
-	services := service.New(service.Config{ServiceCIDR: w.ServiceCIDRs[0], NodeIP: w.IPs[0]}, w.Informers, w.LogFor("service"))
-	names := dns.New(dns.Config{Address: w.dnsAddress(), Domain: Domain, ResolvConf: w.ResolvConf}, w.Informers, w.LogFor("dns"))
-	policies := policy.New(links, w.dnsAddress(), w.Informers, w.LogFor("policy"))
+	n := &podNetwork{mesh: mesh}
+	proxied := service.Config{NodeName: w.Name, NodeIPs: w.IPs, ServiceCIDRs: w.ServiceCIDRs, ClusterCIDRs: w.ClusterCIDRs}
+	repair := func() error { return nil }
+	if w.Network.ExternalCNI {
+		n.links = cni.New(cni.Config{ConfDir: w.Network.CNIConfDir, BinDirs: w.Network.CNIBinDirs, RunDir: RunDir, PodCIDRs: w.PodCIDRs})
+	} else {
+		proxied.PodCIDRs = w.PodCIDRs
+		if repair, err = w.wirePodNetwork(n); err != nil {
+			return nil, err
+		}
+	}
+	services := service.New(proxied, w.Informers, w.LogFor("service"))
+	names := dns.New(dns.Config{Addresses: DNSAddresses(w.ServiceCIDRs), Domain: Domain, ResolvConf: w.ResolvConf}, w.Informers, w.LogFor("dns"))
 	w.Add("mesh", mesh.Run)
 	w.Add("services", services.Run)
 	w.Add("dns", names.Run)
-	w.Add("network policy", policies.Run)
-	ready := []<-chan struct{}{services.Ready(), names.Ready(), policies.Ready()}
-	w.Await(ready...)
-	return &podNetwork{links, policies, mesh, ready}, nil
+	w.Add("announcements", announce.New(w.Name, w.IPs[0], w.Informers, w.LogFor("announce")).Run)
+	w.Add("rule repair", func(ctx context.Context) error {
+		return nft.Watch(ctx, func() {
+			w.Log.Warn("proa's nftables table was deleted; writing it again", "err", repair())
+			services.Repair()
+		})
+	})
+	n.ready = append(n.ready, services.Ready(), names.Ready())
+	w.Await(n.ready...)
+	return n, nil
 }
 
-// dnsAddress is the tenth of the Service range, as in other clusters.
-func (w wiring) dnsAddress() netip.Addr {
-	address := w.ServiceCIDRs[0].Masked().Addr()
-	for range 10 {
-		address = address.Next()
+// wirePodNetwork adds what external plugins replace, and returns its repair.
+func (w wiring) wirePodNetwork(n *podNetwork) (func() error, error) {
+	cfg := podnet.Config{
+		RunDir: RunDir, NodeName: w.Name, NodeIPs: w.IPs, PodCIDRs: w.PodCIDRs, ClusterCIDRs: w.ClusterCIDRs, ServiceCIDRs: w.ServiceCIDRs,
+		Tunnel: w.Network.VXLAN,
 	}
-	return address
+	links, err := podnet.New(cfg, w.LogFor("podnet"))
+	if err != nil {
+		return nil, err
+	}
+	router := podnet.NewRouter(cfg, w.Informers, w.LogFor("podnet"))
+	n.links, n.policies = links, policy.New(w.Name, links, DNSAddresses(w.ServiceCIDRs), w.Informers, w.LogFor("policy"))
+	w.Add("routes", router.Run)
+	w.Add("network policy", n.policies.Run)
+	n.ready = append(n.ready, router.Ready(), n.policies.Ready())
+	return func() error {
+		n.policies.Repair()
+		router.Repair()
+		return links.Repair()
+	}, nil
+}
+
+// DNSAddresses returns the tenth address of each Service range, as in other clusters.
+func DNSAddresses(serviceCIDRs []netip.Prefix) (addresses []netip.Addr) {
+	for _, cidr := range serviceCIDRs {
+		address := cidr.Masked().Addr()
+		for range 10 {
+			address = address.Next()
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses
 }
 
 // podNetwork chains policy and the mesh after the pod network, as CNI would. The
 // runtime starts no container before Attach returns, so none runs unguarded.
 type podNetwork struct {
-	links    *podnet.Network
-	policies *policy.Enforcer
+	links interface {
+		Attach(context.Context, podnet.Pod, ...podnet.HostPort) ([]netip.Addr, error)
+		Detach(ctx context.Context, id string) error
+	}
+	policies *policy.Enforcer // nil if they are left to external plugins
 	mesh     *enroll.Node
 	ready    []<-chan struct{}
 }
 
 func (n *podNetwork) Attach(ctx context.Context, attachment runtime.Attachment) ([]netip.Addr, error) {
 	pod := podnet.Pod{ID: attachment.ID, PodUID: attachment.PodUID, Namespace: attachment.Namespace, Name: attachment.Name, NetNS: attachment.NetNS}
-	address, err := n.links.Attach(ctx, pod)
-	if err == nil {
+	var ports []podnet.HostPort
+	for _, port := range attachment.HostPorts {
+		address, err := netip.ParseAddr(port.HostIp)
+		if err != nil && port.HostIp != "" {
+			return nil, fmt.Errorf("hostIP %q is not an address", port.HostIp)
+		}
+		if protocol := nft.ProtocolNumber(corev1.Protocol(port.Protocol.String())); port.HostPort > 0 {
+			ports = append(ports, podnet.HostPort{Address: address, Protocol: protocol, Host: uint16(port.HostPort), Pod: uint16(port.ContainerPort)})
+		}
+	}
+	addresses, err := n.links.Attach(ctx, pod, ports...)
+	if err == nil && n.policies != nil {
 		err = n.policies.Sync()
 	}
 	if err != nil {
 		return nil, err
 	}
-	return []netip.Addr{address}, n.mesh.Attach(ctx, pod, address)
+	return addresses, n.mesh.Attach(ctx, pod, addresses[0])
 }
 
 func (n *podNetwork) Detach(ctx context.Context, id string) error {

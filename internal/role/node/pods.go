@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 
 	"github.com/spf13/pflag"
 
@@ -32,7 +31,7 @@ func (o *PodOptions) flags(flags *pflag.FlagSet) {
 func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, networkReady []<-chan struct{}) (Node, error) {
 	pods := agent.New(agent.Config{
 		Options: w.Pods.agent, NodeName: w.Name, NodeIPs: w.IPs, Port: endpointsPort, PodCIDRs: w.PodCIDRs,
-		ClusterDNS: []netip.Addr{w.dnsAddress()}, ClusterDomain: Domain, ResolvConf: w.ResolvConf,
+		ClusterDNS: DNSAddresses(w.ServiceCIDRs)[:1], ClusterDomain: Domain, ResolvConf: w.ResolvConf,
 		RootDir: "/var/lib/kubelet", RunDir: RunDir + "/volumes", PodLogDir: "/var/log/pods", Version: version.Kubernetes,
 		ImportedSatisfiesAlways: w.Relay != "", ImageChanges: images.Changes,
 	}, w.Client, w.Informers, containers, w.LogFor("agent"))

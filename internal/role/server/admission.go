@@ -27,16 +27,8 @@ func (w *wiring) wireAdmissionSupport(client *loop.Client, objects *census.Censu
 		corev1.Resource("persistentvolumeclaims"))
 	w.addOnFirstUse(client, func() (loop.Controller, error) { return protection.Volumes(shared), nil },
 		corev1.Resource("persistentvolumes"))
-	w.Add("quota controller", func(ctx context.Context) error {
-		if !w.awaitUse(ctx, corev1.Resource("resourcequotas")) {
-			return nil
-		}
-		l, err := quota.New(shared, objects, client, w.LogFor("control"))
-		if err != nil {
-			return err
-		}
-		shared.Start(ctx.Done())
-		return l.Run(ctx)
-	})
+	w.addWhenNeeded("quota controller", nil, func(context.Context) (*loop.Loop, error) {
+		return quota.New(shared, objects, client, w.LogFor("control"))
+	}, corev1.Resource("resourcequotas"))
 	return nil
 }

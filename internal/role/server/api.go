@@ -21,7 +21,7 @@ const (
 	EncryptionFile     = "config/encryption.yaml"
 )
 
-func apiConfig(dataDir, logDir string, listener net.Listener, services netip.Prefix) (api.Config, error) {
+func apiConfig(dataDir, logDir string, listener net.Listener, services []netip.Prefix) (api.Config, error) {
 	ifPresent := func(name string) string {
 		path := filepath.Join(dataDir, name)
 		if _, err := os.Lstat(path); os.IsNotExist(err) {
@@ -32,7 +32,7 @@ func apiConfig(dataDir, logDir string, listener net.Listener, services netip.Pre
 	address := listener.Addr().(*net.TCPAddr).AddrPort()
 	cfg := api.Config{
 		DataDir: dataDir, Listener: listener, Advertise: netip.AddrPortFrom(address.Addr().Unmap(), address.Port()),
-		ServiceCIDR: services, CRDs: meshkinds.CRDs(),
+		ServiceCIDRs: services, CRDs: meshkinds.CRDs(),
 		AuthenticationConfig: ifPresent(AuthenticationFile), AuditPolicy: ifPresent(AuditPolicyFile), EncryptionConfig: ifPresent(EncryptionFile),
 	}
 	if cfg.AuditPolicy != "" {
@@ -57,7 +57,7 @@ func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error 
 		return err
 	}
 	defer lock.Close()
-	cfg, err := apiConfig(a.DataDir, a.LogDir, a.Listener, a.ServiceCIDR)
+	cfg, err := apiConfig(a.DataDir, a.LogDir, a.Listener, []netip.Prefix{a.ServiceCIDR})
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (w *wiring) wireHousekeeping(client *loop.Client, objects *census.Census) e
 	// Simulated nodes speak for many nodes at once, which no node's identity may.
 	simulator, simulatorErr := loop.NewClient(w.api.ClientConfig("system:proa:simulated-nodes", "system:masters"))
 	nodes, nodesErr := simulated.New(shared, w.SimulatedNodes, version.Kubernetes)
-	if err := errors.Join(anyKindErr, anyPathErr, collectorErr, simulatorErr, nodesErr); err != nil {
+	if err := errors.Join(anyKindErr, anyPathErr, collectorErr, simulatorErr, nodesErr, w.wireLoadBalancer(client)); err != nil {
 		return err
 	}
 	for _, c := range []loop.Controller{

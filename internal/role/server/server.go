@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/node/metrics"
@@ -100,11 +101,12 @@ func (w *wiring) wireAPI() error {
 	if err != nil {
 		return err
 	}
-	cfg, err := apiConfig(DataDir, node.LogDir, listener, w.Node.ServiceCIDRs[0])
+	cfg, err := apiConfig(DataDir, node.LogDir, listener, w.Node.ServiceCIDRs)
 	if err != nil {
 		return err
 	}
-	cfg.Warn = warnings
+	cfg.Warn, cfg.DNS = warnings, node.DNSAddresses(w.Node.ServiceCIDRs)
+	cfg.CRDs = append(cfg.CRDs, loadbalancer.CRDs()...)
 	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if parts.AllClosed(r.Context(), w.wired) {
 			w.metrics.ServeHTTP(rw, r)

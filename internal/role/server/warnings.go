@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"cluster.local/proa/internal/control/job"
+	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/scheduler"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
-	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/node/podspec"
 )
 
@@ -47,9 +47,9 @@ func warnings(obj runtime.Object) []string {
 	case *corev1.PersistentVolumeClaim:
 		return []string{unboundClaims}
 	case *corev1.Service:
-		return service.Warnings(obj)
+		return loadbalancer.ServiceWarnings(obj)
 	case *unstructured.Unstructured:
-		return meshkinds.Warnings(obj)
+		return slices.Concat(meshkinds.Warnings(obj), loadbalancer.Warnings(obj))
 	}
 	return inertKindWarnings(obj)
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -18,7 +17,6 @@ import (
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/replicaset"
 	"cluster.local/proa/internal/control/statefulset"
-	"cluster.local/proa/internal/role/parts"
 )
 
 // wireWorkloads adds the controllers that make pods.
@@ -40,23 +38,11 @@ func (w *wiring) wireWorkloads(client *loop.Client) error {
 // wireJobSweeper starts the sweeper with the first pod that a Job tracks, and not
 // with the first Job: after a restart such a pod may be all that is left.
 func (w *wiring) wireJobSweeper(client *loop.Client) error {
-	shared, needed := w.api.Informers(), make(chan struct{})
-	need := sync.OnceFunc(func() { close(needed) })
-	w.Add("job sweeper", func(ctx context.Context) error {
-		if !parts.AllClosed(ctx, needed) {
-			return nil
-		}
+	shared := w.api.Informers()
+	needed, err := firstSight(shared.Core().V1().Pods().Informer(), job.Tracked)
+	w.addWhenNeeded("job sweeper", needed, func(context.Context) (*loop.Loop, error) {
 		sweeper, err := job.NewSweeper(shared)
-		if err != nil {
-			return err
-		}
-		shared.Start(ctx.Done())
-		return loop.New(sweeper, client, w.LogFor("control")).Run(ctx)
+		return loop.New(sweeper, client, w.LogFor("control")), err
 	})
-	_, err := shared.Core().V1().Pods().Informer().AddEventHandler(loop.Handler(func(_, after loop.Object) {
-		if pod, ok := after.(*corev1.Pod); ok && job.Tracked(pod) {
-			need()
-		}
-	}))
 	return err
 }

@@ -1,0 +1,153 @@
+// Package cni connects pods through standard CNI plugins, in place of proa's own
+// pod network.
+//
+// The first configuration in the folder, by name, is read anew for each pod, since
+// plugins are usually installed by pods after the node has started. A pod is
+// disconnected with the configuration that connected it.
+package cni
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/containernetworking/cni/libcni"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/netns"
+	"cluster.local/proa/internal/network/podnet"
+)
+
+// Config says where the plugins are.
+type Config struct {
+	ConfDir  string
+	BinDirs  []string
+	RunDir   string         // holds the record of each attachment
+	PodCIDRs []netip.Prefix // for plugins that ask, the primary family's first
+}
+
+// Plugins runs them.
+type Plugins struct {
+	cfg Config
+	cni *libcni.CNIConfig
+}
+
+// New returns the plugins of a node, which need not be installed yet.
+func New(cfg Config) *Plugins {
+	return &Plugins{cfg, libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.RunDir, "cni"), nil)}
+}
+
+// Attach connects a pod and returns its addresses. Detach must follow, even if
+// Attach failed.
+func (p *Plugins) Attach(ctx context.Context, pod podnet.Pod, ports ...podnet.HostPort) ([]netip.Addr, error) {
+	network, err := p.network()
+	if err != nil {
+		return nil, err
+	}
+	if err := netns.Do(pod.NetNS, func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}) }); err != nil {
+		return nil, fmt.Errorf("raise lo: %w", err)
+	}
+	request := p.request(pod, ports)
+	answer, err := p.cni.AddNetworkList(ctx, network, request)
+	if err != nil { // which leaves no record for Detach
+		return nil, errors.Join(fmt.Errorf("CNI network %q: %w", network.Name, err), p.cni.DelNetworkList(context.WithoutCancel(ctx), network, request))
+	}
+	result, err := current.GetResult(answer)
+	if err != nil {
+		return nil, fmt.Errorf("CNI network %q: %w", network.Name, err)
+	}
+	var addresses []netip.Addr
+	for _, cidr := range p.cfg.PodCIDRs {
+		if i := slices.IndexFunc(result.IPs, func(ip *current.IPConfig) bool { return addressOf(ip.Address.IP).Is4() == cidr.Addr().Is4() }); i >= 0 {
+			addresses = append(addresses, addressOf(result.IPs[i].Address.IP))
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, fmt.Errorf("CNI network %q gave the pod no address of the cluster's IP family", network.Name)
+	}
+	return addresses, nil
+}
+
+func addressOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+// Detach disconnects a pod. An unknown ID is no error.
+func (p *Plugins) Detach(ctx context.Context, id string) error {
+	attachments, err := p.cni.GetCachedAttachments(id)
+	for _, a := range attachments {
+		network, failed := libcni.NetworkConfFromBytes(a.Config)
+		if failed == nil {
+			failed = p.cni.DelNetworkList(ctx, network, &libcni.RuntimeConf{ContainerID: a.ContainerID, NetNS: a.NetNS, IfName: a.IfName, Args: a.CniArgs, CapabilityArgs: a.CapabilityArgs})
+		}
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+func (p *Plugins) network() (*libcni.NetworkConfigList, error) {
+	files, err := libcni.ConfFiles(p.cfg.ConfDir, []string{".conflist", ".conf", ".json"})
+	if err != nil {
+		return nil, err
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("%s holds no CNI configuration yet; install a network plugin, or start without --cni external", p.cfg.ConfDir)
+	}
+	file := slices.Min(files)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	network, err := parse(data, filepath.Ext(file) == ".conflist")
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	return network, nil
+}
+
+func parse(data []byte, list bool) (*libcni.NetworkConfigList, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if list {
+		return libcni.NetworkConfFromBytes(data)
+	}
+	single, err := libcni.NetworkPluginConfFromBytes(data)
+	if err != nil {
+		return nil, err
+	}
+	return libcni.ConfListFromConf(single) //nolint:staticcheck // Plugins still ship such files.
+}
+
+func (p *Plugins) request(pod podnet.Pod, ports []podnet.HostPort) *libcni.RuntimeConf {
+	type portMapping struct {
+		Host     uint16     `json:"hostPort"`
+		Pod      uint16     `json:"containerPort"`
+		Protocol string     `json:"protocol"`
+		Address  netip.Addr `json:"hostIP,omitzero"`
+	}
+	mappings := []portMapping{}
+	for _, port := range ports {
+		protocol := map[uint8]string{unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_SCTP: "sctp"}[port.Protocol]
+		mappings = append(mappings, portMapping{port.Host, port.Pod, protocol, port.Address})
+	}
+	var ranges [][]map[string]netip.Prefix
+	for _, cidr := range p.cfg.PodCIDRs {
+		ranges = append(ranges, []map[string]netip.Prefix{{"subnet": cidr}})
+	}
+	return &libcni.RuntimeConf{
+		ContainerID: pod.ID, NetNS: pod.NetNS, IfName: "eth0",
+		Args: [][2]string{
+			{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", pod.Namespace}, {"K8S_POD_NAME", pod.Name},
+			{"K8S_POD_INFRA_CONTAINER_ID", pod.ID}, {"K8S_POD_UID", pod.PodUID},
+		},
+		CapabilityArgs: map[string]any{"portMappings": mappings, "ipRanges": ranges},
+	}
+}

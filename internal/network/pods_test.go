@@ -1,0 +1,116 @@
+package network_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"cluster.local/proa/internal/network/nettest"
+	"cluster.local/proa/internal/network/nft"
+	"cluster.local/proa/internal/network/podnet"
+)
+
+func TestPodsReachEachOtherOnEveryNode(t *testing.T) {
+	c := newCluster(t)
+	c.Router.Serve(t, 8080)
+	var pods []pod
+	for i := range c.nodes {
+		pods = append(pods, c.addPod(i, "ns", fmt.Sprint("pod", i), nil))
+	}
+	for _, f := range families {
+		for _, from := range pods {
+			for _, to := range pods {
+				for _, network := range []string{"tcp", "udp"} {
+					nettest.Expect(t, from.Ask(network, at(f.of(to.Host), 8080)), to.Name+" sees "+f.of(from.Host).String())
+					nettest.Expect(t, who(from.node.Ask(network, at(f.of(to.Host), 8080))), to.Name)
+				}
+			}
+			nettest.Expect(t, from.Ask("tcp", at(f.of(c.Router), 8080)), "router sees "+f.of(from.node.Host).String())
+		}
+		// Full segments must fit the tunnel.
+		conn, err := pods[0].Dial("tcp", at(f.of(pods[2].Host), 8080))
+		nettest.Must(t, err)
+		nettest.Exchange(conn, "")
+		sent, echoed := bytes.Repeat([]byte("proa"), 1<<18), make([]byte, 1<<20)
+		go func() { _, _ = conn.Write(sent) }()
+		if _, err := io.ReadFull(conn, echoed); err != nil || !bytes.Equal(sent, echoed) {
+			t.Errorf("IPv%d: a megabyte did not come back whole: %v", f, err)
+		}
+		conn.Close()
+	}
+	for i, want := range []string{"uplink", "proavxlan"} {
+		nettest.Must(t, c.nodes[0].Do(func() error {
+			way, err := netlink.RouteGet(pods[i+1].Address.AsSlice())
+			if err != nil {
+				return err
+			}
+			link, err := netlink.LinkByIndex(way[0].LinkIndex)
+			if err == nil && link.Attrs().Name != want {
+				t.Errorf("the way to %s is %s, want %s", pods[i+1].Name, link.Attrs().Name, want)
+			}
+			return err
+		}))
+	}
+}
+
+func TestTheNetworkHeals(t *testing.T) {
+	c := newCluster(t)
+	client, server := c.addPod(0, "ns", "client", nil), c.addPod(1, "ns", "server", nil)
+	c.Router.Serve(t, 8080)
+	c.put(web())
+	c.back(false, server)
+	greeting := "server sees " + client.Address.String()
+	c.await(client.Host, family(4).web(), greeting)
+
+	nettest.Must(t, client.node.Do(func() error { return nft.Write((*nft.Table).Delete) }))
+	c.await(client.Host, family(4).web(), greeting)
+	c.await(client.Host, c.Router.At(8080), "router sees "+client.node.Address.String())
+
+	// Its link loses all routes, and comes back with another address.
+	moved := *server.node
+	moved.Config.NodeIPs = []netip.Addr{netip.MustParseAddr("192.0.2.99"), moved.Six}
+	nettest.Must(t, moved.Do(func() error {
+		link, err := netlink.LinkByName("uplink")
+		if err != nil {
+			return err
+		}
+		address := func(a netip.Addr) *netlink.Addr {
+			return &netlink.Addr{IPNet: &net.IPNet{IP: a.AsSlice(), Mask: net.CIDRMask(24, 32)}}
+		}
+		return errors.Join(netlink.AddrDel(link, address(moved.Address)), netlink.AddrAdd(link, address(moved.Config.NodeIPs[0])))
+	}))
+	c.put(describe(&moved))
+	c.await(client.Host, family(4).web(), greeting)
+}
+
+func TestRemoveLeavesNothing(t *testing.T) {
+	lan := nettest.NewLAN(t)
+	c := &cluster{LAN: lan, t: t}
+	near, far := c.AddNode(t, 0), c.AddNode(t, 1)
+	t.Run("running", func(t *testing.T) {
+		c.t, c.api = t, fake.NewSimpleClientset(describe(near), describe(far))
+		c.start(near)
+	})
+	near.AddPod(t, "ns", "pod")
+	nettest.Must(t, near.Do(func() error {
+		err := podnet.Remove()
+		links, _ := netlink.LinkList()
+		addresses, _ := netlink.AddrList(links[0], netlink.FAMILY_ALL)
+		routes, _ := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, 0)
+		const own = 5 // a subnet and a default in each family, and link-local
+		table, _ := nft.Open()
+		defer table.Close()
+		chains, _ := table.Chains()
+		if len(links) != 2 || len(addresses) != 2 || len(routes) != own || len(chains) > 0 {
+			t.Errorf("left: %d links, addresses %v, routes %v, chains %v", len(links), addresses, routes, chains)
+		}
+		return err
+	}))
+}
