@@ -27,12 +27,7 @@ func imageCommand(where *location) *cobra.Command {
 		Example: "  docker save app:1 | sudo proa image import -",
 		Args:    cobra.MinimumNArgs(1),
 		RunE:    where.forEach(importFile),
-	}, &cobra.Command{
-		Use:   "pull IMAGE...",
-		Short: "Fetch images from their registries, with your Docker logins",
-		Args:  cobra.MinimumNArgs(1),
-		RunE:  where.forEach(pull),
-	}, &cobra.Command{
+	}, pullCommand(where), &cobra.Command{
 		Use:   "rm IMAGE...",
 		Short: "Remove images by name or ID; running containers keep their files",
 		Args:  cobra.MinimumNArgs(1),
@@ -91,6 +86,21 @@ func importArchive(cmd *cobra.Command, store *image.Store, archive io.Reader, sh
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(names, "\n"))
 	return err
+}
+
+func pullCommand(where *location) *cobra.Command {
+	var registries string
+	cmd := &cobra.Command{
+		Use:   "pull IMAGE...",
+		Short: "Fetch images from their registries, with your Docker logins",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: where.forEach(func(cmd *cobra.Command, store *image.Store, ref string) error {
+			store.RegistriesFile = registries
+			return pull(cmd, store, ref)
+		}),
+	}
+	cmd.Flags().StringVar(&registries, "registries", "", "a file of mirrors, CAs and credentials (default "+image.DefaultRegistries+", if it exists)")
+	return cmd
 }
 
 func pull(cmd *cobra.Command, store *image.Store, ref string) error {

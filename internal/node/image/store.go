@@ -21,12 +21,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -66,8 +66,11 @@ type Config struct {
 
 // Store is a folder of images.
 type Store struct {
-	dir       string
-	transport http.RoundTripper
+	// RegistriesFile is read at each pull: see ReadRegistries. Set it before the first.
+	RegistriesFile string
+
+	dir  string
+	dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	mu     sync.Mutex
 	index  []byte // the file that images was decoded from
@@ -88,7 +91,10 @@ func Open(dir string, dial func(ctx context.Context, network, addr string) (net.
 			return nil, fmt.Errorf("open image store: %w", err)
 		}
 	}
-	return &Store{dir: dir, transport: newTransport(dial)}, nil
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	}
+	return &Store{dir: dir, dial: dial}, nil
 }
 
 func (s *Store) path(elem ...string) string { return filepath.Join(s.dir, filepath.Join(elem...)) }

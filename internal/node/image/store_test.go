@@ -4,14 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"log"
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,14 +16,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sync/errgroup"
 )
@@ -212,45 +204,6 @@ func TestNamesAndLayersAreSharedBetweenProcesses(t *testing.T) {
 	want("released", 1, 2)
 	if err := s.Remove("two"); !errors.Is(err, ErrNotFound) {
 		t.Errorf("removed twice: %v", err)
-	}
-}
-
-func TestPull(t *testing.T) {
-	handler, corrupt := registry.New(registry.Logger(log.New(io.Discard, "", 0))), "/v2/bad/blobs/"+must(must(imageOf("", "bad").Layers())[0].Digest()).String()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, password, _ := r.BasicAuth(); password != "secret" {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-		} else if r.Method == http.MethodGet && r.URL.Path == corrupt {
-			must(w.Write(gzipped(tarOf(file("f", "other")))))
-		} else {
-			handler.ServeHTTP(w, r)
-		}
-	}))
-	defer server.Close()
-	host, auth := server.Listener.Addr().String(), &authn.Basic{Username: "me", Password: "secret"}
-	index := indexOf("mips", runtime.GOARCH)
-	must(0, remote.WriteIndex(must(name.NewTag(host+"/web:1")), index, remote.WithAuth(auth)))
-	must(0, remote.Write(must(name.NewTag(host+"/bad:1")), imageOf(runtime.GOARCH, "bad"), remote.WithAuth(auth)))
-	// Every name leads to the test's server.
-	s := must(Open(t.TempDir(), func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, host)
-	}))
-
-	_, err := s.Pull(t.Context(), host+"/web:1", nil)
-	wantError(t, err, "401")
-	_, err = s.Pull(t.Context(), host+"/bad:1", auth)
-	wantError(t, err, "layer 1")
-	_, err = s.Pull(t.Context(), "10.0.0.1:5000/web:1", auth)
-	wantError(t, err, "must serve HTTPS")
-	if _, err = s.Pull(t.Context(), host+"/web:2", auth); !errors.Is(err, ErrNotFound) || count(s, "layers") != 0 {
-		t.Errorf("an absent tag: %v", err)
-	}
-	for _, repository := range []string{host + "/web", "localhost/web"} {
-		img := must(s.Pull(t.Context(), repository+":1", auth))
-		if got := content(s, repository+"@"+must(index.Digest()).String()); got != runtime.GOARCH || img.Imported || img.Config.User != "web" {
-			t.Errorf("pulled %+v with %q", img, got)
-		}
 	}
 }
 

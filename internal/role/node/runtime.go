@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/network/relay"
+	"cluster.local/proa/internal/node/crisocket"
 	"cluster.local/proa/internal/node/image"
 	"cluster.local/proa/internal/node/keeper"
 	"cluster.local/proa/internal/node/runtime"
@@ -25,6 +26,7 @@ type RuntimeOptions struct {
 	LogMaxFiles int
 	PodMaxPIDs  int64
 	OCIRuntimes []string // NAME=PATH
+	Registries  string
 }
 
 func (o *RuntimeOptions) flags(flags *pflag.FlagSet) {
@@ -33,6 +35,7 @@ func (o *RuntimeOptions) flags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.LogMaxFiles, "container-log-max-files", 5, "how many log files a container may have")
 	flags.Int64Var(&o.PodMaxPIDs, "pod-max-pids", -1, "how many processes and threads a pod may have; -1 for any number")
 	flags.StringArrayVar(&o.OCIRuntimes, "oci-runtime", nil, "NAME=PATH of an OCI runtime that a RuntimeClass may name, besides any crun, runc and runsc on PATH")
+	flags.StringVar(&o.Registries, "registries", "", "a file of mirrors, CAs and credentials for images (default "+image.DefaultRegistries+", if it exists)")
 }
 
 // handlers returns the programs of the OCI runtimes, by name.
@@ -60,7 +63,8 @@ func (o *RuntimeOptions) check() error {
 	if o.LogMaxSize.Sign() <= 0 || o.LogMaxFiles < 2 {
 		return errors.New("--container-log-max-size must be above zero, and --container-log-max-files at least 2")
 	}
-	return nil
+	_, err := image.ReadRegistries(o.Registries)
+	return err
 }
 
 func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.Store, error) {
@@ -77,10 +81,12 @@ func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.S
 	if err != nil {
 		return nil, nil, err
 	}
+	images.RegistriesFile = options.Registries
 	containers := runtime.New(runtime.Config{
 		StateDir: w.DataDir + "/runtime", RunDir: RunDir, LogDir: LogDir, CgroupName: w.Cgroup, Images: images, Network: network,
 		Rotation: keeper.Rotation{MaxSize: options.LogMaxSize.Value(), MaxFiles: options.LogMaxFiles}, PodMaxPIDs: options.PodMaxPIDs, OCIRuntimes: handlers,
 	}, w.LogFor("runtime"))
 	w.Add("runtime", containers.Run)
+	w.Add("CRI socket", func(ctx context.Context) error { return crisocket.Serve(ctx, RunDir+"/cri.sock", containers) })
 	return containers, images, nil
 }
