@@ -4,12 +4,14 @@ export CGO_ENABLED := 0
 BIN  := $(CURDIR)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+CRI_TOOLS := sigs.k8s.io/cri-tools@v1.37.0
+NODE_SCENARIOS := Test(Twin|Proa)/^(node_|autoscaling|debug|environment|graceful_stop|isolation|probes|restarts|streams)
 # Tests find their programs here, and only their binaries run as root.
 TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test lint twin clients bench bench-scale test-programs clean
+.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-scale test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -32,6 +34,23 @@ lint: bin/golangci-lint
 
 bin/golangci-lint:
 	GOBIN=$(BIN) go install $(LINT)
+
+# The CRI validation suite, on proa and on Debian's containerd.
+critest: test-programs bin/critest
+	go build -o bin/ ./e2e/standins
+	$(SUDO) env "PATH=$(TEST_PATH)" scripts/critest $(BIN) '$(ONLY)'
+
+bin/critest:
+	go mod download $(CRI_TOOLS)
+	go test -C "$$(go env GOMODCACHE)/$(CRI_TOOLS)" -c -vet=off -o $(BIN)/critest ./cmd/critest
+
+# The runtime's tests and the node's scenarios, in an emulated guest with cgroup v2 and AppArmor.
+test-cgroup2: test-programs
+	go test -c -o bin/ ./e2e ./internal/node/runtime
+	scripts/guest $(BIN) "runtime.test -test.v -cycles 10; e2e.test -test.v -test.parallel 2 -patience 5m -test.run '$(or $(ONLY),$(NODE_SCENARIOS))'"
+
+test-cycles: test-programs
+	$(GO_TEST) -v ./internal/node/runtime -run PodCycles -cycles 1000
 
 # The scenarios that use no mesh, on upstream Kubernetes: the proof that they ask the right thing.
 twin: test-programs

@@ -70,10 +70,14 @@ func serveStreams(ctx context.Context, containers *runtime.Runtime) (streaming.S
 	return streams, nil
 }
 
-// service adds the calls that answer with an address.
+// service is the runtime as other programs see it.
 type service struct {
 	*runtime.Runtime
 	streams func() (streaming.Server, error)
+}
+
+func (s *service) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxRequest) (*cri.RunPodSandboxResponse, error) {
+	return s.RunByHand(ctx, req)
 }
 
 // streamsFor returns the streaming server, if the container exists.

@@ -7,8 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/keeper"
 	"cluster.local/proa/internal/node/runtime"
@@ -82,6 +84,34 @@ func TestAPodHasOnlySoManyProcesses(t *testing.T) {
 	n.reconfigure(func(c *runtime.Config) { c.PodMaxPIDs = 20 })
 	got := n.output(n.run(n.pod(), "for i in $(seq 30); do sleep 1000 & done; echo all"))
 	equal(t, got, strings.Contains(got, "can't fork") && !strings.Contains(got, "all"), true)
+}
+
+func TestHugePagesAreLimited(t *testing.T) {
+	n := newNode(t)
+	if free, _ := os.ReadFile("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"); string(free) != "16\n" || !must(cgroup.Base()).Has("hugetlb") {
+		t.Skip("this takes the huge pages of the guest in `make test-cgroup2`")
+	}
+	pages := t.TempDir()
+	n.check(unix.Mount("pages", pages, "hugetlbfs", 0, "pagesize=2M"))
+	defer func() { n.check(unix.Unmount(pages, unix.MNT_DETACH)) }()
+	for limit, want := range map[uint64]string{0: "", 4 << 20: "2 4"} {
+		got := n.output(n.run(n.pod(), "for m in 2 4 6; do fallocate -l $((m<<20)) /v/f 2>/dev/null && echo $m; rm /v/f; done | xargs",
+			mount(&cri.Mount{HostPath: pages, ContainerPath: "/v"}), limited(&resources{HugepageLimits: []*cri.HugepageLimit{{PageSize: "2MB", Limit: limit}}})))
+		equal(t, "MiB that can be had", got, want)
+	}
+}
+
+func TestOOMScores(t *testing.T) {
+	n := newNode(t)
+	c := n.run(n.pod(), idle)
+	equal(t, "a container, and a command in it", n.exec(c, "cat /proc/1/oom_score_adj /proc/self/oom_score_adj"), "0\n0")
+	var sets [2]unix.CapUserData
+	n.check(unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]))
+	if sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0 {
+		score := must(os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", must(daemon.Find(n.cfg.RunDir, keeper.Role)))))
+		equal(t, "the keeper", string(score), "-999\n")
+		equal(t, "a container that would lower its own", n.exec(c, "echo -500 >/proc/self/oom_score_adj 2>/dev/null || echo denied"), "denied")
+	}
 }
 
 func TestTheKeeperRotatesLogsWhileTheRuntimeIsAway(t *testing.T) {

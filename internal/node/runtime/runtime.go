@@ -53,6 +53,7 @@ type Attachment struct {
 	ID, PodUID, Namespace, Name string
 	NetNS                       string // path of its network namespace
 	HostPorts                   []*cri.PortMapping
+	ByHand                      bool // no agent made it, as with crictl, so the API has no such pod
 }
 
 // Network connects sandboxes, and gives each an address of every IP family, the

@@ -103,6 +103,15 @@ func (r *Runtime) requireReady(s *sandbox) error {
 
 // RunPodSandbox makes a pod's cgroup and namespaces, and connects it to the network.
 func (r *Runtime) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxRequest) (*cri.RunPodSandboxResponse, error) {
+	return r.runSandbox(ctx, req, false)
+}
+
+// RunByHand is RunPodSandbox for a pod that the API does not have.
+func (r *Runtime) RunByHand(ctx context.Context, req *cri.RunPodSandboxRequest) (*cri.RunPodSandboxResponse, error) {
+	return r.runSandbox(ctx, req, true)
+}
+
+func (r *Runtime) runSandbox(ctx context.Context, req *cri.RunPodSandboxRequest, byHand bool) (*cri.RunPodSandboxResponse, error) {
 	ctx, end, err := r.begin(ctx)
 	if err != nil {
 		return nil, err
@@ -117,7 +126,7 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, req *cri.RunPodSandboxReque
 	if err := os.Mkdir(s.dir, 0o700); err != nil {
 		return nil, err
 	}
-	if err = r.buildSandbox(ctx, s); err != nil {
+	if err = r.buildSandbox(ctx, s, byHand); err != nil {
 		undo, cancel := context.WithTimeout(r.life, undoLimit)
 		defer cancel()
 		undoErr := r.removeSandbox(undo, s)
@@ -143,7 +152,7 @@ func (r *Runtime) validateSandbox(s *sandbox) error {
 	return errors.Join(r.chooseHandler(s), s.validateUsers(), s.validateSysctls())
 }
 
-func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox) error {
+func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox, byHand bool) error {
 	if err := r.setPhase(s, creating); err != nil {
 		return err
 	}
@@ -158,7 +167,10 @@ func (r *Runtime) buildSandbox(ctx context.Context, s *sandbox) error {
 	}
 	if !s.hostNetwork() {
 		meta := s.Config.GetMetadata()
-		ips, err := r.cfg.Network.Attach(ctx, Attachment{ID: s.id, PodUID: meta.Uid, Namespace: meta.Namespace, Name: meta.Name, NetNS: s.path("net"), HostPorts: s.Config.GetPortMappings()})
+		ips, err := r.cfg.Network.Attach(ctx, Attachment{
+			ID: s.id, PodUID: meta.Uid, Namespace: meta.Namespace, Name: meta.Name, NetNS: s.path("net"),
+			HostPorts: s.Config.GetPortMappings(), ByHand: byHand,
+		})
 		if err != nil {
 			return fmt.Errorf("connect the pod to the network: %w", err)
 		}
