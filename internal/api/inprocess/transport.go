@@ -35,7 +35,10 @@ func Authenticate(req *http.Request) (*authenticator.Response, bool, error) {
 	return &authenticator.Response{User: caller}, true, nil
 }
 
-// RoundTrip returns when the handler has finished or first flushes.
+// Carried tells whether a request came through a Transport.
+func Carried(req *http.Request) bool { return req.Context().Value(userKey{}) != nil }
+
+// RoundTrip returns when the handler has finished or, for a GET, first flushes.
 func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	handler, err := t.Handler(req.Context())
 	if err != nil {
@@ -51,6 +54,15 @@ func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		inner.Body = http.NoBody
 	}
 	w := &responseWriter{request: req, cancel: cancel, header: http.Header{}, outcome: make(chan outcome, 1)}
+	if req.Method != http.MethodGet { // which needs no goroutine, whose stack would have to grow
+		defer context.AfterFunc(req.Context(), cancel)()
+		w.serve(handler, inner)
+		result := <-w.outcome
+		if err := req.Context().Err(); err != nil {
+			return nil, err
+		}
+		return result.response, result.err
+	}
 	go w.serve(handler, inner)
 	select {
 	case result := <-w.outcome:
@@ -134,6 +146,9 @@ func (w *responseWriter) Write(data []byte) (int, error) {
 }
 
 func (w *responseWriter) Flush() {
+	if w.request.Method != http.MethodGet {
+		return
+	}
 	if w.stream == nil {
 		reader, writer := io.Pipe()
 		ctx := w.request.Context()

@@ -1,12 +1,14 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -37,39 +39,56 @@ func alike(a, b Action) bool {
 		reflect.TypeOf(a.Object) == reflect.TypeOf(b.Object)
 }
 
+// applyBatch returns once the caches show what it wrote, even if some writes failed.
 func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
+	written, failures := make([]Object, len(batch)), make([]error, len(batch))
+	var next atomic.Int64
+	work := func(end int) {
+		for i := int(next.Add(1)) - 1; i < end; i = int(next.Add(1)) - 1 {
+			written[i], failures[i] = l.applyOne(ctx, key, batch[i])
+		}
+	}
 	// Creates that the API refuses tend to be refused alike, so one goes first.
 	if batch[0].Verb == VerbCreate {
-		if err := l.applyOne(ctx, key, batch[0]); err != nil {
-			return err
+		if work(1); failures[0] != nil {
+			return failures[0]
 		}
-		batch = batch[1:]
+		next.Store(1)
 	}
-	var writes errgroup.Group
-	writes.SetLimit(parallelWrites)
-	for _, action := range batch {
-		writes.Go(func() error { return l.applyOne(ctx, key, action) })
+	var helpers sync.WaitGroup
+	for range min(len(batch)-int(next.Load()), parallelWrites) - 1 {
+		helpers.Go(func() { work(len(batch)) })
 	}
-	return writes.Wait()
+	work(len(batch))
+	helpers.Wait()
+	for i, action := range batch {
+		for _, watch := range l.controller.Watches {
+			if written[i] != nil && watch.kind == reflect.TypeOf(action.Object) {
+				watch.awaitWrite(ctx, action, written[i])
+			}
+		}
+	}
+	return cmp.Or(failures...)
 }
 
-func (l *Loop) applyOne(ctx context.Context, key Key, action Action) error {
+// applyOne returns the object that it wrote, if any.
+func (l *Loop) applyOne(ctx context.Context, key Key, action Action) (Object, error) {
 	switch action.Verb {
 	case VerbWake:
 		l.queue.AddAfter(key, time.Until(action.At))
-		return nil
+		return nil, nil
 	case VerbRest:
-		return nil // see release
+		return nil, nil // see release
 	case VerbReport:
 		l.client.recorder(l.controller.Name).Event(action.Event.About, action.Event.Type, action.Event.Reason, action.Event.Message)
-		return nil
+		return nil, nil
 	}
 	written, err := l.client.do(ctx, action)
 	if err != nil {
 		if action.Verb == VerbCreate && !stale(err) {
 			l.reportFailedCreate(action.Object, err)
 		}
-		return fmt.Errorf("%s %s: %w", action.Verb, describe(action), err)
+		return nil, fmt.Errorf("%s %s: %w", action.Verb, describe(action), err)
 	}
 	if event := action.Event; event != nil {
 		message := event.Message
@@ -78,12 +97,7 @@ func (l *Loop) applyOne(ctx context.Context, key Key, action Action) error {
 		}
 		l.client.recorder(l.controller.Name).Event(event.About, event.Type, event.Reason, message)
 	}
-	for _, watch := range l.controller.Watches {
-		if watch.kind == reflect.TypeOf(action.Object) {
-			watch.awaitWrite(ctx, action, written)
-		}
-	}
-	return nil
+	return written, nil
 }
 
 func (l *Loop) reportFailedCreate(obj Object, err error) {

@@ -70,14 +70,16 @@ func (c *Client) recorder(source string) record.EventRecorder {
 // update, and otherwise the action's own.
 func (c *Client) do(ctx context.Context, action Action) (Object, error) {
 	obj := action.Object
-	objects := c.metadata.Resource(resourceOf(action)).Namespace(obj.GetNamespace())
+	objects := func() metadata.ResourceInterface {
+		return c.metadata.Resource(resourceOf(action)).Namespace(obj.GetNamespace())
+	}
 	switch action.Verb {
 	case VerbCreate, VerbUpdate:
 		return c.store(ctx, action)
 	case VerbSetMetadata:
 		patch, err := metadataPatch(obj)
 		if err == nil {
-			_, err = objects.Patch(ctx, obj.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+			_, err = objects().Patch(ctx, obj.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
 		}
 		return obj, err
 	case VerbDelete:
@@ -90,14 +92,14 @@ func (c *Client) do(ctx context.Context, action Action) (Object, error) {
 		if action.Propagation != "" {
 			options.PropagationPolicy = &action.Propagation
 		}
-		return obj, objects.Delete(ctx, obj.GetName(), options)
+		return obj, objects().Delete(ctx, obj.GetName(), options)
 	case VerbBind:
 		return obj, c.core.Pods(obj.GetNamespace()).Bind(ctx, &corev1.Binding{
 			ObjectMeta: metav1.ObjectMeta{Name: obj.GetName(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion()},
 			Target:     corev1.ObjectReference{Kind: "Node", Name: action.Node},
 		}, metav1.CreateOptions{})
 	case VerbConfirm:
-		live, err := objects.Get(ctx, obj.GetName(), metav1.GetOptions{})
+		live, err := objects().Get(ctx, obj.GetName(), metav1.GetOptions{})
 		if err == nil && (live.UID != obj.GetUID() || live.DeletionTimestamp != nil) {
 			err = ErrStale
 		}

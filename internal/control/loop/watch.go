@@ -98,15 +98,15 @@ func (w Watch) handler(wake func(Key)) cache.ResourceEventHandler {
 
 // awaitWrite returns once the informer's cache shows the effect of an action.
 func (w Watch) awaitWrite(ctx context.Context, action Action, written Object) {
-	ctx, cancel := context.WithTimeout(ctx, catchUpLimit)
-	defer cancel()
-	for {
+	for limit := time.Now().Add(catchUpLimit); ; {
 		seen, moved := w.progress.read()
 		if w.shows(action, written, seen) {
 			return
 		}
 		select {
 		case <-moved:
+		case <-time.After(time.Until(limit)):
+			return
 		case <-ctx.Done():
 			return
 		}
