@@ -4,6 +4,10 @@
 //	tester sniff WORD CMD...   runs CMD, and prints how many of the pod's packets meanwhile held WORD
 //	tester udp ADDRESS TEXT    sends a datagram and prints the answer
 //	tester api PATH            asks the API with the pod's token, and prints the status and the answer
+//	tester adapter FOLDER      serves the custom and external metrics that the folder's files hold
+//	tester greet PORT...       answers TCP and UDP with "HOSTNAME:PORT sees CLIENT"
+//	tester poll tcp|udp ADDRESS   asks such a server 30 times, and prints each different answer
+//	tester lookup ip|srv|ptr|cname NAME   prints what DNS says
 //	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
 package main
 
@@ -37,6 +41,14 @@ func main() {
 		err = exchange(args[1], args[2])
 	case len(args) == 5 && args[0] == "csr":
 		err = requestCertificate(args[1], args[2], args[3], args[4])
+	case len(args) == 2 && args[0] == "adapter":
+		err = serveMetrics(args[1])
+	case len(args) >= 2 && args[0] == "greet":
+		err = greet(args[1:])
+	case len(args) == 3 && args[0] == "poll":
+		err = poll(args[1], args[2])
+	case len(args) == 3 && args[0] == "lookup":
+		err = lookUp(args[1], args[2])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

@@ -9,6 +9,7 @@ package autoscaler
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,7 +36,9 @@ type observation struct {
 	scaleErr error
 	// selectorErr means that the target's pods cannot be told.
 	selectorErr error
+	selector    labels.Selector
 	pods        []*corev1.Pod
+	rivals      []string  // the other autoscalers of those pods
 	readings    []reading // one for each of the spec's metrics
 }
 
@@ -44,7 +47,7 @@ func New(shared informers.SharedInformerFactory, scales scale.Reader, api rest.I
 	all, pods := shared.Autoscaling().V2().HorizontalPodAutoscalers(), shared.Core().V1().Pods()
 	lister, podLister := all.Lister(), pods.Lister()
 	var mu sync.Mutex
-	histories := map[types.UID]history{}
+	histories, selectors := map[types.UID]history{}, map[types.UID]claim{}
 	return loop.Controller{
 		Name: "horizontal-pod-autoscaler",
 		Watches: []loop.Watch{
@@ -53,6 +56,7 @@ func New(shared informers.SharedInformerFactory, scales scale.Reader, api rest.I
 					mu.Lock()
 					defer mu.Unlock()
 					delete(histories, before.UID)
+					delete(selectors, before.UID)
 				} else if before == nil || before.UID != after.UID || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
 					return loop.Self(after)
 				}
@@ -68,11 +72,30 @@ func New(shared informers.SharedInformerFactory, scales scale.Reader, api rest.I
 			seen := observe(ctx, hpa, scales, podLister, source{api, scales.Objects})
 			mu.Lock()
 			defer mu.Unlock()
+			selectors[hpa.UID] = claim{pass.Key, seen.selector}
+			seen.rivals = rivalsOf(hpa, seen.pods, selectors)
 			actions, past := plan(hpa, seen, histories[hpa.UID], pass.Now)
 			histories[hpa.UID] = past
 			return actions, nil
 		},
 	}
+}
+
+// A claim is the pods that an autoscaler last looked at.
+type claim struct {
+	by       loop.Key
+	selector labels.Selector
+}
+
+func rivalsOf(hpa *autoscaler, pods []*corev1.Pod, claims map[types.UID]claim) (rivals []string) {
+	for _, c := range claims {
+		if c.selector != nil && c.by.Namespace == hpa.Namespace && c.by.Name != hpa.Name &&
+			slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return c.selector.Matches(labels.Set(pod.Labels)) }) {
+			rivals = append(rivals, c.by.Name)
+		}
+	}
+	slices.Sort(rivals)
+	return rivals
 }
 
 func observe(ctx context.Context, hpa *autoscaler, scales scale.Reader, pods corelisters.PodLister, metrics source) (seen observation) {
@@ -87,6 +110,7 @@ func observe(ctx context.Context, hpa *autoscaler, scales scale.Reader, pods cor
 		err = errors.New("the target's scale is missing a selector")
 	}
 	if err == nil {
+		seen.selector = selector
 		seen.pods, err = pods.Pods(hpa.Namespace).List(selector)
 	}
 	if seen.selectorErr = err; err == nil {

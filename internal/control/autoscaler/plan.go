@@ -47,6 +47,8 @@ func (p *pass) scale(seen observation, past history) history {
 		return past
 	case seen.selectorErr != nil:
 		p.fail(autoscalingv2.ScalingActive, "InvalidSelector", seen.selectorErr)
+	case len(seen.rivals) > 0:
+		p.fail(autoscalingv2.ScalingActive, "AmbiguousSelector", fmt.Errorf("the same pods are also controlled by the autoscalers %v", seen.rivals))
 	case desired == current:
 		up, down := rulesOf(p.Spec.Behavior)
 		recommended, metric, ok := p.recommend(proposer{seen.pods, current, up.tolerance, down.tolerance, p.now}, seen.readings)

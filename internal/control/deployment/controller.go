@@ -30,7 +30,7 @@ func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
 			if !exists {
 				return nil, nil // garbage collection takes its ReplicaSets
 			}
-			return plan(d, family.Candidates(d), family.Taken(d.Namespace), pass.Now), nil
+			return plan(d, family.Candidates(d), family.Taken(d.Namespace), pass.Failure, pass.Now), nil
 		},
 	}, family.Index()
 }

@@ -26,7 +26,7 @@ type rollout struct {
 
 // plan takes the rollout one step on. taken tells whether any ReplicaSet of the
 // namespace has a name.
-func plan(d *appsv1.Deployment, candidates []*appsv1.ReplicaSet, taken func(name string) bool, now time.Time) []loop.Action {
+func plan(d *appsv1.Deployment, candidates []*appsv1.ReplicaSet, taken func(name string) bool, failure error, now time.Time) []loop.Action {
 	sets, actions := owner.Claim(d, kind, d.Spec.Selector, candidates)
 	if len(actions) > 0 || d.DeletionTimestamp != nil {
 		return actions
@@ -38,6 +38,10 @@ func plan(d *appsv1.Deployment, candidates []*appsv1.ReplicaSet, taken func(name
 		if taken(r.current.Name) {
 			updated.Status.CollisionCount = ptr.To(ptr.Deref(d.Status.CollisionCount, 0) + 1)
 			return []loop.Action{loop.UpdateStatus(updated)}
+		}
+		if failure != nil && r.last(appsv1.DeploymentProgressing).Reason != reasonRefused {
+			updated.Status.Conditions = r.refused(failure, now)
+			return append([]loop.Action{loop.UpdateStatus(updated)}, r.scale()...)
 		}
 	}
 	actions = r.scale()

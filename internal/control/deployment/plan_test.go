@@ -79,7 +79,7 @@ func TestSizes(t *testing.T) {
 }
 
 func TestRollbackRenumbersTheOldSet(t *testing.T) {
-	actions := plan(newDeployment("v1", 10, 3, 2), sets{set(1, 0, 0), set(2, 10, 10)}, untaken, looptest.Now)
+	actions := plan(newDeployment("v1", 10, 3, 2), sets{set(1, 0, 0), set(2, 10, 10)}, untaken, nil, looptest.Now)
 	looptest.Expect(t, actions, "Update v2, Update v1, Wake 10m0s")
 	got := looptest.Written[*appsv1.ReplicaSet](actions, loop.VerbUpdate)[1].Annotations
 	if got[revisionAnnotation] != "3" || got[historyAnnotation] != "1" || got[desiredAnnotation] != "10" || got[maxAnnotation] != "13" {
@@ -90,11 +90,11 @@ func TestRollbackRenumbersTheOldSet(t *testing.T) {
 func TestHistoryIsPrunedOldestFirst(t *testing.T) {
 	d := newDeployment("v3", 10, 3, 2)
 	d.Spec.RevisionHistoryLimit = new(int32(1))
-	looptest.Expect(t, plan(d, sets{set(2, 0, 0), set(1, 0, 0), set(3, 10, 10)}, untaken, looptest.Now), "Delete v1")
+	looptest.Expect(t, plan(d, sets{set(2, 0, 0), set(1, 0, 0), set(3, 10, 10)}, untaken, nil, looptest.Now), "Delete v1")
 }
 
 func TestTakenNameCountsAsCollision(t *testing.T) {
-	actions := plan(newDeployment("v1", 1, 1, 0), nil, func(string) bool { return true }, looptest.Now)
+	actions := plan(newDeployment("v1", 1, 1, 0), nil, func(string) bool { return true }, nil, looptest.Now)
 	if len(actions) != 1 || *actions[0].Object.(*appsv1.Deployment).Status.CollisionCount != 1 {
 		t.Errorf("planned %v", actions)
 	}
@@ -114,7 +114,7 @@ func TestProgressDeadline(t *testing.T) {
 		{2 * time.Hour, false, reasonProgressing},
 	} {
 		d.Spec.Paused = step.paused
-		if written := looptest.Written[*appsv1.Deployment](plan(d, stuck, untaken, looptest.Now.Add(step.after)), loop.VerbUpdate); written != nil {
+		if written := looptest.Written[*appsv1.Deployment](plan(d, stuck, untaken, nil, looptest.Now.Add(step.after)), loop.VerbUpdate); written != nil {
 			d = written[0]
 		}
 		if got := (rollout{Deployment: d}).last(appsv1.DeploymentProgressing).Reason; got != step.want {

@@ -17,6 +17,7 @@ const (
 	reasonProgressing = "ReplicaSetUpdated"
 	reasonComplete    = "NewReplicaSetAvailable"
 	reasonTimedOut    = "ProgressDeadlineExceeded"
+	reasonRefused     = "ReplicaSetCreateError"
 	reasonPaused      = "DeploymentPaused"
 )
 
@@ -83,7 +84,7 @@ func (r rollout) progressing(status *appsv1.DeploymentStatus, limit time.Duratio
 		return r.condition(appsv1.DeploymentProgressing, holds, reason, fmt.Sprintf("ReplicaSet %q %s.", r.current.Name, what), now)
 	}
 	last := r.last(appsv1.DeploymentProgressing)
-	begun := r.Annotations[revisionAnnotation] != r.currentRevision() || last.Reason == "" || last.Reason == reasonPaused
+	begun := r.Annotations[revisionAnnotation] != r.currentRevision() || last.Reason == "" || last.Reason == reasonPaused || last.Reason == reasonRefused
 	switch {
 	case complete(r.Deployment, status), last.Reason == reasonComplete && !begun && status.Replicas == status.UpdatedReplicas:
 		// Pods that fail after a rollout has ended are no fault of the rollout.
@@ -97,6 +98,12 @@ func (r rollout) progressing(status *appsv1.DeploymentStatus, limit time.Duratio
 	default:
 		return last, last.LastUpdateTime.Add(limit)
 	}
+}
+
+// refused returns the conditions of a rollout whose ReplicaSet the API would not store.
+func (r rollout) refused(failure error, now time.Time) []appsv1.DeploymentCondition {
+	others := slices.DeleteFunc(slices.Clone(r.Status.Conditions), func(c appsv1.DeploymentCondition) bool { return c.Type == appsv1.DeploymentProgressing })
+	return append(others, r.condition(appsv1.DeploymentProgressing, corev1.ConditionFalse, reasonRefused, "Failed to create new replica set: "+failure.Error(), now))
 }
 
 func advanced(before, after *appsv1.DeploymentStatus) bool {

@@ -93,7 +93,7 @@ func selectorOf(service *corev1.Service) labels.Selector {
 }
 
 func selecting(services corelisters.ServiceLister, pod *corev1.Pod) (keys []loop.Key) {
-	if pod.Status.PodIP == "" {
+	if pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {
 		return nil
 	}
 	all, _ := services.Services(pod.Namespace).List(labels.Everything())

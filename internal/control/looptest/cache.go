@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 
@@ -14,6 +15,7 @@ import (
 // A shelf holds one kind: what is stored, a cache of it, and the events by which
 // the cache lags.
 type shelf struct {
+	resource schema.GroupVersionResource
 	stored   map[string]loop.Object
 	informer cache.SharedIndexInformer // never started: deliver fills it
 	pending  []event
@@ -31,11 +33,15 @@ func (w *World) shelfOf(obj loop.Object) *shelf {
 	kinds, _, err := scheme.Scheme.ObjectKinds(obj)
 	w.must(err)
 	resource, _ := meta.UnsafeGuessKindToResource(kinds[0])
-	generic, err := w.shared.ForResource(resource)
-	w.must(err)
-	s := &shelf{stored: map[string]loop.Object{}, informer: generic.Informer()}
+	s := &shelf{resource: resource, stored: map[string]loop.Object{}, informer: w.informerOf(resource)}
 	w.byType[reflect.TypeOf(obj)], w.shelves = s, append(w.shelves, s)
 	return s
+}
+
+func (w *World) informerOf(resource schema.GroupVersionResource) cache.SharedIndexInformer {
+	generic, err := w.shared.ForResource(resource)
+	w.must(err)
+	return generic.Informer()
 }
 
 // deliver lets a cache catch up by n events.

@@ -1,6 +1,7 @@
 package looptest
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -23,7 +24,7 @@ func (w *World) moving() []*corev1.Pod {
 		case pod.DeletionTimestamp != nil:
 			return pod.Spec.NodeName == ""
 		case pod.Status.Phase != corev1.PodRunning:
-			return false
+			return w.Scheduled && pod.Spec.NodeName == ""
 		}
 		return pod.Spec.Containers[0].Image == Broken || ready && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 	})
@@ -38,7 +39,7 @@ func (w *World) advance(pod *corev1.Pod) {
 	case pod.Spec.NodeName == "":
 		pod.Spec.NodeName, pod.Status.Phase = Destination(pod), corev1.PodPending
 	case pod.Status.Phase != corev1.PodRunning:
-		pod.Status.Phase = corev1.PodRunning
+		pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, fmt.Sprintf("10.0.%d.%d", w.version>>8, w.version&0xff)
 	case !ready:
 		pod.Status.Conditions = readySince(w.Now)
 	default:

@@ -104,6 +104,8 @@ func (w *World) write(action loop.Action) bool {
 		return stored.GetUID() == obj.GetUID() && stored.GetDeletionTimestamp() == nil
 	case stored.GetResourceVersion() != obj.GetResourceVersion():
 		return false
+	case action.Verb == loop.VerbBind:
+		Edit(w, obj.(*corev1.Pod), func(pod *corev1.Pod) { pod.Spec.NodeName = action.Node })
 	case action.Verb == loop.VerbDelete:
 		w.Delete(obj)
 	default:

@@ -36,10 +36,13 @@ type World struct {
 	Now  time.Time
 	// Harmful lets Churn fail and delete pods. It is set in every other world.
 	Harmful bool
+	// Scheduled leaves the binding of pods to a controller.
+	Scheduled bool
 	// OnWrite, if set, is called after each write. before is nil for a new object.
 	OnWrite func(before, after loop.Object)
 
 	t           *testing.T
+	builders    []Builder
 	shared      informers.SharedInformerFactory
 	version     int
 	shelves     []*shelf
@@ -68,15 +71,30 @@ func Explore(t *testing.T, test func(*testing.T, *World), builders ...Builder) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			w := &World{
 				Rand: rand.New(rand.NewPCG(seed, 0)), Now: Now, Harmful: seed%2 == 1,
-				t: t, shared: informers.NewSharedInformerFactory(nil, 0), byType: map[reflect.Type]*shelf{},
+				t: t, builders: builders, byType: map[reflect.Type]*shelf{},
 			}
-			for _, build := range builders {
-				controller, err := build(w.shared)
-				w.must(err)
-				w.controllers = append(w.controllers, &controller)
-			}
+			w.boot()
 			test(t, w)
 		})
+	}
+}
+
+// boot starts the controllers with nothing but the store.
+func (w *World) boot() {
+	w.shared, w.controllers, w.queue, w.timers = informers.NewSharedInformerFactory(nil, 0), nil, nil, nil
+	for _, build := range w.builders {
+		controller, err := build(w.shared)
+		w.must(err)
+		w.controllers = append(w.controllers, &controller)
+	}
+	for _, s := range w.shelves {
+		s.informer, s.pending = w.informerOf(s.resource), nil
+		for _, name := range slices.Sorted(maps.Keys(s.stored)) {
+			s.pending = append(s.pending, event{obj: clone(s.stored[name])})
+		}
+	}
+	for _, s := range w.shelves {
+		w.deliver(s, len(s.pending))
 	}
 }
 
@@ -170,20 +188,12 @@ func (w *World) pass(next work, cutShort bool) {
 	}
 }
 
-// crash ends the process in mid-plan, and starts it again with nothing but the store.
+// crash ends the process in mid-plan, and starts it again.
 func (w *World) crash() {
 	if len(w.queue) > 0 {
 		w.pass(pick(w, w.queue), true)
 	}
-	for _, s := range w.shelves {
-		w.relist(s)
-	}
-	w.queue, w.timers = nil, nil
-	for _, s := range w.shelves {
-		for _, name := range slices.Sorted(maps.Keys(s.stored)) {
-			w.notify(s, nil, s.stored[name])
-		}
-	}
+	w.boot()
 }
 
 func (w *World) enqueue(next work) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
@@ -71,7 +72,10 @@ func plan(namespace *corev1.Namespace, contents []census.Item, now time.Time) (a
 		}
 	}
 	if len(actions) > 0 {
-		actions = append(actions, loop.WakeAt(now)) // the census does not report the going of events
+		return append(actions, loop.WakeAt(now)) // the census does not report the going of events
 	}
-	return actions
+	if explained := explain(namespace, contents, now); !equality.Semantic.DeepEqual(explained.Status, namespace.Status) {
+		return []loop.Action{loop.UpdateStatus(explained)}
+	}
+	return nil
 }

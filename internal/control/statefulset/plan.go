@@ -56,7 +56,10 @@ func plan(set *appsv1.StatefulSet, seen observed, now time.Time) []loop.Action {
 	}
 	// Claims learn their fate before any pod is deleted.
 	actions = append(actions, r.assignClaims()...)
-	steps := r.steps()
+	steps := r.relabel()
+	if len(steps) == 0 {
+		steps = r.steps()
+	}
 	used := map[string]bool{status.CurrentRevision: true}
 	for _, pod := range pods {
 		used[revisionOf(pod)] = true

@@ -70,7 +70,8 @@ const old = appsv1.StatefulSetRevisionLabel + "=old"
 
 // pod returns a member of the revision "new", unless its states include old.
 func pod(ordinal int, states ...string) *corev1.Pod {
-	states = append([]string{appsv1.StatefulSetRevisionLabel + "=new"}, states...)
+	identity := []string{fmt.Sprint(appsv1.StatefulSetPodNameLabel, "=db-", ordinal), fmt.Sprint(appsv1.PodIndexLabel, "=", ordinal)}
+	states = append(append(identity, appsv1.StatefulSetRevisionLabel+"=new"), states...)
 	return looptest.Pod(fmt.Sprint("db-", ordinal), metav1.NewControllerRef(newSet(""), kind), states...)
 }
 
@@ -108,6 +109,7 @@ func TestPlan(t *testing.T) {
 		"waits for a foreign namesake": {[]change{from(9)}, nil, ""},
 		"waits out minReadySeconds":    {[]change{func(s *appsv1.StatefulSetSpec) { s.MinReadySeconds = 70 }}, pods{pod(0)}, "Wake 10s"},
 		"clears away a failed pod":     {nil, pods{pod(0), pod(1, "failed")}, "Delete db-1"},
+		"restores a pod's identity":    {nil, pods{pod(0), pod(1, appsv1.PodIndexLabel+"=7"), pod(2)}, "Update db-1"},
 		"parallel does not wait":       {[]change{parallel}, pods{pod(0, "unready")}, "Create db-1, Create db-2"},
 		"makes claims before pods":     {[]change{parallel, replicas(2), claims("", "")}, nil, "Create data-db-0, Create data-db-1, Create db-0, Create db-1"},
 
