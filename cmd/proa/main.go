@@ -8,6 +8,7 @@ import (
 
 	// These take over a process that was started in their role, before the
 	// rest of the program has spent time and memory on initialising itself.
+	_ "cluster.local/proa/internal/role/cniplugin"
 	_ "cluster.local/proa/internal/role/containerinit"
 	_ "cluster.local/proa/internal/role/keeper"
 	_ "cluster.local/proa/internal/role/proxy"

@@ -88,7 +88,8 @@ func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
 		return s.note("", news{room: 1})
 	case !holds(before):
 		return s.note("", news{})
-	case !holds(after) || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels):
+	case !holds(after) || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels),
+		after.Generation > 1 && !maps.Equal(newResident(before).requests, newResident(after).requests): // a resize has gone ahead, or never will
 		s.note(cmp.Or(after, before).Spec.NodeName, news{})
 		return s.note(before.Spec.NodeName, news{room: 1})
 	}

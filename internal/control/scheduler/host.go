@@ -39,7 +39,9 @@ type resident struct {
 func newResident(pod *corev1.Pod) *resident {
 	r := &resident{
 		Pod: pod, priority: corev1helpers.PodPriority(pod), terms: termsOf(pod),
-		requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+		requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+			UseStatusResources: pod.Generation > 1, InPlacePodLevelResourcesVerticalScalingEnabled: true, // until a resize is through
+		})),
 	}
 	r.requests[corev1.ResourcePods] = 1
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
@@ -83,7 +85,7 @@ func newHost(node *corev1.Node, pods []*corev1.Pod, earlier []*resident) *host {
 		if podstate.Finished(pod) {
 			continue
 		}
-		if r := known[pod.UID]; r != nil && r.Generation == pod.Generation && pod.Generation != 0 {
+		if r := known[pod.UID]; r != nil && r.Generation == pod.Generation && (pod.Generation == 1 || r.Pod == pod) {
 			r.Pod = pod
 			h.add(r)
 		} else {

@@ -15,12 +15,13 @@ import (
 type Run struct {
 	ID, LogPath string
 	Running     bool
+	Runtime     Runtime
 }
 
 // FindRun returns a container's newest run, or the one that its status calls
 // the previous one.
 func (a *Agent) FindRun(ctx context.Context, namespace, name, container string, previous bool) (Run, error) {
-	v, err := a.find(ctx, namespace, name)
+	v, runtime, err := a.find(ctx, namespace, name)
 	if err != nil {
 		return Run{}, err
 	}
@@ -36,31 +37,38 @@ func (a *Agent) FindRun(ctx context.Context, namespace, name, container string, 
 	}
 	switch {
 	case len(runs) > 0:
-		return Run{ID: runs[0].id, LogPath: a.logPath(v.pod, container, runs[0].attempt), Running: runs[0].running()}, nil
+		return Run{ID: runs[0].id, LogPath: a.logPath(v.pod, container, runs[0].attempt), Running: runs[0].running(), Runtime: runtime}, nil
 	case previous:
 		return Run{}, fmt.Errorf("previous terminated container %q in pod %q not found", container, name)
 	}
 	return Run{}, fmt.Errorf("container %q in pod %q is waiting to start: %s", container, name, reason)
 }
 
-// FindSandbox returns the ID of a running pod's sandbox.
-func (a *Agent) FindSandbox(ctx context.Context, namespace, name string) (string, error) {
-	v, err := a.find(ctx, namespace, name)
+// FindSandbox returns the ID of a running pod's sandbox, and who has it.
+func (a *Agent) FindSandbox(ctx context.Context, namespace, name string) (string, Runtime, error) {
+	v, runtime, err := a.find(ctx, namespace, name)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	if v.sandbox == "" {
-		return "", fmt.Errorf("pod %q is not running", name)
+		return "", nil, fmt.Errorf("pod %q is not running", name)
 	}
-	return v.sandbox, nil
+	return v.sandbox, runtime, nil
 }
 
-func (a *Agent) find(ctx context.Context, namespace, name string) (*view, error) {
-	obj, exists, _ := a.pods.GetStore().GetByKey(namespace + "/" + name)
-	if !exists {
-		return nil, fmt.Errorf("pod %q does not exist on node %s", name, a.cfg.NodeName)
+func (a *Agent) find(ctx context.Context, namespace, name string) (*view, Runtime, error) {
+	var owner *worker
+	var found *corev1.Pod
+	a.eachWorker(func(w *worker) {
+		if pod, gone := w.current(); !gone && pod.Name == name && pod.Namespace == namespace {
+			owner, found = w, pod
+		}
+	})
+	if owner == nil || owner.runtime.Load() == nil {
+		return nil, nil, fmt.Errorf("pod %q is not on node %s yet", name, a.cfg.NodeName)
 	}
-	return a.observe(ctx, obj.(*corev1.Pod))
+	v, err := owner.observe(ctx, found)
+	return v, owner.runtime.Load().Runtime, err
 }
 
 // Ended returns a channel that is closed when the run is over, or ctx is.
@@ -72,7 +80,7 @@ func (a *Agent) Ended(ctx context.Context, r Run) <-chan struct{} {
 			a.mu.Lock()
 			exited := a.exited
 			a.mu.Unlock()
-			answer, err := a.runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: r.ID})
+			answer, err := r.Runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: r.ID})
 			if err != nil || answer.Status.State != cri.ContainerState_CONTAINER_RUNNING {
 				return
 			}

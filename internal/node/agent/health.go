@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -58,7 +57,7 @@ func (w *worker) startMonitor(ctx context.Context, v *view, c *corev1.Container,
 	m := &probe.Monitor{
 		Target: w.target(c, r.id, v.ip()), Container: c, StartedAt: r.started, Changed: w.poke,
 		Unhealthy: func(name string, err error) {
-			w.events.Eventf(pod, corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", name, err)
+			w.events.Eventf(about(pod, c.Name), corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", name, err)
 		},
 	}
 	for _, status := range podspec.Statuses(pod) {
@@ -71,13 +70,13 @@ func (w *worker) startMonitor(ctx context.Context, v *view, c *corev1.Container,
 	return monitor{m, stop}
 }
 
-func (a *Agent) target(c *corev1.Container, id, ip string) probe.Target {
+func (w *worker) target(c *corev1.Container, id, ip string) probe.Target {
 	return probe.Target{IP: ip, Ports: c.Ports, Exec: func(ctx context.Context, command []string) error {
 		request := &cri.ExecSyncRequest{ContainerId: id, Cmd: command}
 		if deadline, ok := ctx.Deadline(); ok {
 			request.Timeout = int64(math.Ceil(time.Until(deadline).Seconds()))
 		}
-		result, err := a.runtime.ExecSync(ctx, request)
+		result, err := w.runtime.Load().ExecSync(ctx, request)
 		if err == nil && result.ExitCode != 0 {
 			output := bytes.TrimSpace(slices.Concat(result.Stdout, result.Stderr))
 			err = fmt.Errorf("command %q exited with %d: %s", command, result.ExitCode, output[:min(len(output), 1024)])
@@ -105,16 +104,15 @@ func (w *worker) addMessages(ctx context.Context, v *view) {
 }
 
 func (w *worker) terminationMessage(ctx context.Context, pod *corev1.Pod, c *corev1.Container, r run) string {
-	message := w.volumes.TerminationMessage(c.Name, r.attempt)
+	const perContainer, perPod = 4 << 10, 12 << 10
+	count := len(pod.Spec.InitContainers) + len(pod.Spec.Containers) + len(pod.Spec.EphemeralContainers)
+	limit := min(perContainer, perPod/count)
+	message := w.volumes.TerminationMessage(c.Name, r.attempt, int64(limit))
 	if message == "" && r.exitCode != 0 && c.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
 		const lines, size = 80, 2048
 		var tail strings.Builder
 		_ = podlog.Copy(ctx, &tail, w.logPath(pod, c.Name, r.attempt), podlog.Options{Tail: ptr.To[int64](lines)}) // no log, no message
-		message = tail.String()[max(tail.Len()-size, 0):]
+		message = tail.String()[max(tail.Len()-min(size, limit), 0):]
 	}
 	return strings.ToValidUTF8(message, "\ufffd")
-}
-
-func (a *Agent) logPath(pod *corev1.Pod, container string, attempt int32) string {
-	return filepath.Join(podspec.LogDir(a.cfg.PodLogDir, pod), podspec.LogFile(container, attempt))
 }

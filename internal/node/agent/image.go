@@ -1,103 +1,128 @@
 package agent
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"path"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const reasonPull = "ErrImagePull"
 
-// ensureImage returns the container's image, pulling it as its policy says.
-func (a *Agent) ensureImage(ctx context.Context, pod *corev1.Pod, c *corev1.Container) (*cri.Image, *startError) {
-	spec := &cri.ImageSpec{Image: c.Image}
-	present, err := a.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec})
+// ensureImage returns an image that a container needs, pulling it as the policy
+// says. One that the pod could not have pulled counts as absent.
+func (w *worker) ensureImage(ctx context.Context, pod *corev1.Pod, container, name string, policy corev1.PullPolicy) (*cri.Image, *startError) {
+	runtime, subject := w.runtime.Load(), about(pod, container)
+	logins := sync.OnceValue(func() []*cri.AuthConfig { return w.logins(ctx, pod, name) })
+	present, err := runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
 	switch image := present.GetImage(); {
 	case err != nil:
 		return nil, &startError{"InvalidImageName", "InspectFailed", err}
-	case image != nil && c.ImagePullPolicy != corev1.PullAlways:
+	case image != nil && policy != corev1.PullAlways && w.images.allows(image, logins):
+		w.events.Eventf(subject, corev1.EventTypeNormal, "Pulled", "Container image %q already present on machine", name)
+		return w.images.use(image), nil
+	case image != nil && image.Pinned && w.cfg.ImportedSatisfiesAlways:
+		w.events.Eventf(subject, corev1.EventTypeNormal, "Pulled", "Container image %q was imported into this local cluster, and is used in place of a pull", name)
 		return image, nil
-	case image != nil && image.Pinned && a.cfg.ImportedSatisfiesAlways:
-		a.events.Eventf(pod, corev1.EventTypeNormal, "Pulled", "Container image %q was imported into this local cluster, and is used in place of a pull", c.Image)
-		return image, nil
-	case c.ImagePullPolicy == corev1.PullNever:
-		return nil, &startError{"ErrImageNeverPull", "ErrImageNeverPull", fmt.Errorf("container image %q is not present with pull policy of Never", c.Image)}
+	case policy == corev1.PullNever:
+		return nil, &startError{"ErrImageNeverPull", "ErrImageNeverPull", fmt.Errorf("container image %q is not present with pull policy of Never", name)}
 	}
-	a.events.Eventf(pod, corev1.EventTypeNormal, "Pulling", "Pulling image %q", c.Image)
+	w.events.Eventf(subject, corev1.EventTypeNormal, "Pulling", "Pulling image %q", name)
 	began := time.Now()
-	pulled, err := a.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: a.credentials(ctx, pod, c.Image)})
-	if err == nil {
-		present, err = a.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: pulled.ImageRef}})
-	}
-	if err != nil || present.Image == nil {
-		return nil, &startError{reasonPull, "Failed", fmt.Errorf("failed to pull image %q: %s", c.Image, status.Convert(err).Message())}
-	}
-	a.events.Eventf(pod, corev1.EventTypeNormal, "Pulled", "Successfully pulled image %q in %s", c.Image, time.Since(began).Round(time.Millisecond))
-	return present.Image, nil
-}
-
-// credentials returns the login for an image from the first pull secret that has one.
-func (a *Agent) credentials(ctx context.Context, pod *corev1.Pod, image string) *cri.AuthConfig {
-	for _, ref := range pod.Spec.ImagePullSecrets {
-		secret, err := a.client.CoreV1().Secrets(pod.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		var logins map[string]authn.AuthConfig
-		if err == nil {
-			logins, err = parseLogins(secret)
-		}
-		if err != nil {
-			a.events.Eventf(pod, corev1.EventTypeWarning, "FailedToRetrieveImagePullSecret", "Unable to use image pull secret %s: %v", ref.Name, err)
-		} else if login, ok := loginFor(image, logins); ok {
-			return &cri.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken}
-		}
-	}
-	return nil
-}
-
-func parseLogins(secret *corev1.Secret) (map[string]authn.AuthConfig, error) {
-	var config struct {
-		Auths map[string]authn.AuthConfig `json:"auths"`
-	}
-	var err error
-	if legacy, ok := secret.Data[corev1.DockerConfigKey]; ok {
-		err = json.Unmarshal(legacy, &config.Auths)
-	} else {
-		err = json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &config)
-	}
-	return config.Auths, err
-}
-
-// loginFor picks the login with the longest key that covers the image. A key is
-// a registry, perhaps with wildcards, a scheme or the start of a repository.
-func loginFor(image string, logins map[string]authn.AuthConfig) (login authn.AuthConfig, found bool) {
-	ref, err := name.ParseReference(image)
+	image, err := w.pull(ctx, name, logins())
 	if err != nil {
-		return login, false
+		return nil, &startError{reasonPull, "Failed", fmt.Errorf("failed to pull image %q: %w", name, err)}
 	}
-	longest := -1
-	for key, candidate := range logins {
-		host, prefix, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
-		if prefix = strings.Trim(prefix, "/"); prefix == "v1" || prefix == "v2" {
-			prefix = ""
+	w.events.Eventf(subject, corev1.EventTypeNormal, "Pulled", "Successfully pulled image %q in %s. Image size: %d bytes.", name, time.Since(began).Round(time.Millisecond), image.Size)
+	return w.images.use(image), nil
+}
+
+// pull tries each login in turn, or none if there are none.
+func (w *worker) pull(ctx context.Context, name string, logins []*cri.AuthConfig) (_ *cri.Image, err error) {
+	runtime := w.runtime.Load()
+	if len(logins) == 0 {
+		logins = []*cri.AuthConfig{nil}
+	} else if err := w.images.guard(name); err != nil {
+		return nil, err
+	}
+	for _, login := range logins {
+		pulled, failure := runtime.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}, Auth: login})
+		if failure != nil {
+			err = cmp.Or(err, errors.New(status.Convert(failure).Message()))
+			continue
 		}
-		if host == "docker.io" {
-			host = name.DefaultRegistry
+		present, err := runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: pulled.ImageRef}})
+		if err != nil || present.Image == nil {
+			return nil, cmp.Or(err, errors.New("it was removed at once"))
 		}
-		// As paths, a wildcard matches within one label of the name.
-		sameHost, _ := path.Match(strings.ReplaceAll(host, ".", "/"), strings.ReplaceAll(ref.Context().RegistryStr(), ".", "/"))
-		covers := prefix == "" || strings.HasPrefix(ref.Context().RepositoryStr()+"/", prefix+"/")
-		if length := len(host) + len(prefix); sameHost && covers && length > longest {
-			login, longest = candidate, length
+		return present.Image, w.images.trust(name, login)
+	}
+	return nil, err
+}
+
+// removeImages removes unused images, the longest unused first, until it has
+// freed so many bytes. It spares those that are pinned, and those that a start may be about to use.
+func (a *Agent) removeImages(ctx context.Context, bytes uint64, urgent bool) (some bool) {
+	images, imagesErr := a.main.ListImages(ctx, &cri.ListImagesRequest{})
+	containers, containersErr := a.main.ListContainers(ctx, &cri.ListContainersRequest{})
+	if err := cmp.Or(imagesErr, containersErr); err != nil {
+		a.log.Warn("images not collected", "error", err)
+		return false
+	}
+	rest := 2 * time.Minute
+	if urgent {
+		rest = 5 * time.Second
+	}
+	for _, image := range a.images.unused(images.Images, containers.Containers, time.Now(), rest) {
+		if _, err := a.main.RemoveImage(ctx, &cri.RemoveImageRequest{Image: &cri.ImageSpec{Image: image.Id}}); err != nil {
+			a.log.Warn("image not removed", "image", image.Id, "error", err)
+			continue
+		}
+		a.log.Info("unused image removed", "image", image.Id, "names", image.RepoTags)
+		if some, bytes = true, bytes-min(bytes, image.Size); bytes == 0 {
+			break
 		}
 	}
-	return login, longest >= 0
+	return some
+}
+
+func (r *imageRecord) use(image *cri.Image) *cri.Image {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.used[image.Id] = time.Now()
+	return image
+}
+
+// unused returns the images that have rested long enough, the longest first.
+// One that this agent has not seen used has rested since it was first listed.
+func (r *imageRecord) unused(images []*cri.Image, containers []*cri.Container, now time.Time, rest time.Duration) (unused []*cri.Image) {
+	busy := map[string]bool{}
+	for _, c := range containers {
+		busy[c.ImageId], busy[c.ImageRef], busy[c.GetImage().GetImage()] = true, true, true
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.used, func(id string, _ time.Time) bool {
+		return !slices.ContainsFunc(images, func(image *cri.Image) bool { return image.Id == id })
+	})
+	for _, image := range images {
+		// An old containerd does not pin the image of its sandboxes.
+		pinned := image.Pinned || slices.ContainsFunc(image.RepoTags, func(tag string) bool { return strings.Contains(tag, "/pause:") })
+		if last, seen := r.used[image.Id]; !seen || busy[image.Id] {
+			r.used[image.Id] = now
+		} else if !pinned && now.Sub(last) >= rest {
+			unused = append(unused, image)
+		}
+	}
+	slices.SortFunc(unused, func(a, b *cri.Image) int { return r.used[a.Id].Compare(r.used[b.Id]) })
+	return unused
 }

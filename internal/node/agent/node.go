@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"runtime"
-	"strings"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,47 +16,76 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/podstate"
 )
 
 // apiPatience bounds each request, since an API that is away may not say so.
 const apiPatience = 10 * time.Second
 
-// describeNode learns what does not change about this machine.
-func (a *Agent) describeNode(ctx context.Context) (err error) {
-	version, err := a.runtime.Version(ctx, &cri.VersionRequest{})
-	if err != nil {
-		return fmt.Errorf("ask the runtime for its version: %w", err)
-	}
-	a.runtimeName = version.RuntimeName
+// describeMachine learns what does not change about it.
+func (a *Agent) describeMachine() (err error) {
 	s := &a.described
 	s.DaemonEndpoints.KubeletEndpoint.Port, s.NodeInfo = int32(a.cfg.Port), describeSystem(a.cfg.Version)
-	s.NodeInfo.ContainerRuntimeVersion = version.RuntimeName + "://" + version.RuntimeVersion
 	if s.Capacity, err = measureCapacity(a.cfg); err != nil {
 		return fmt.Errorf("measure the machine: %w", err)
 	}
-	s.Allocatable, err = allocatable(s.Capacity, a.cfg.Reserved)
+	s.Allocatable, err = allocatable(s.Capacity, a.cfg.Reserved, eviction.Reserved(a.cfg.Thresholds, s.Capacity))
 	return err
+}
+
+var pressureWords = []struct {
+	kind         corev1.NodeConditionType
+	under, clear objection
+}{
+	{corev1.NodeMemoryPressure, objection{"KubeletHasInsufficientMemory", "the node is short of memory"}, objection{"KubeletHasSufficientMemory", "the node has enough memory"}},
+	{corev1.NodeDiskPressure, objection{"KubeletHasDiskPressure", "the node is short of disk"}, objection{"KubeletHasNoDiskPressure", "the node has enough disk"}},
+	{corev1.NodePIDPressure, objection{"KubeletHasInsufficientPID", "the node is short of process IDs"}, objection{"KubeletHasSufficientPID", "the node has enough process IDs"}},
 }
 
 // renderStatus returns the node's status as it should read, with what others
 // have added to the stored one: conditions, and resources that they advertise.
-func (a *Agent) renderStatus(stored *corev1.Node) corev1.NodeStatus {
+func (a *Agent) renderStatus(ctx context.Context, stored *corev1.Node) corev1.NodeStatus {
 	node := corev1.Node{Status: *a.described.DeepCopy()}
 	s := &node.Status
 	for name, amount := range stored.Status.Capacity {
-		if strings.Contains(string(name), "/") {
+		if isExtended(name) {
 			s.Capacity[name], s.Allocatable[name] = amount, amount
 		}
 	}
-	for _, ip := range *a.ips.Load() {
+	devices, healthy := a.devices.Resources()
+	maps.Copy(s.Capacity, devices)
+	maps.Copy(s.Allocatable, healthy)
+	for _, ip := range a.ips {
 		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip})
 	}
 	s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: a.cfg.NodeName})
 	s.Conditions = append(s.Conditions, stored.Status.Conditions...)
-	setNodeCondition(&node, corev1.NodeReady, true, objection{"KubeletReady", "proa is running pods"})
+	pressures := a.pressure.Pressures()
+	for _, words := range pressureWords {
+		if slices.Contains(pressures, words.kind) {
+			setNodeCondition(&node, words.kind, true, words.under)
+		} else {
+			setNodeCondition(&node, words.kind, false, words.clear)
+		}
+	}
+	version := a.main.version.Load()
+	s.NodeInfo.ContainerRuntimeVersion = version.RuntimeName + "://" + version.RuntimeVersion
+	health, err := a.main.health(ctx)
+	if err != nil {
+		setNodeCondition(&node, corev1.NodeReady, false, objection{"KubeletNotReady", err.Error()})
+	} else {
+		setNodeCondition(&node, corev1.NodeReady, true, objection{"KubeletReady", "proa is running pods"})
+	}
+	s.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: ptr.To(health.GetFeatures().GetSupplementalGroupsPolicy())}
+	for _, h := range health.GetRuntimeHandlers() {
+		s.RuntimeHandlers = append(s.RuntimeHandlers, corev1.NodeRuntimeHandler{Name: h.Name, Features: &corev1.NodeRuntimeHandlerFeatures{
+			RecursiveReadOnlyMounts: ptr.To(h.GetFeatures().GetRecursiveReadOnlyMounts()), UserNamespaces: ptr.To(h.GetFeatures().GetUserNamespaces()),
+		}})
+	}
+	slices.SortFunc(s.RuntimeHandlers, func(a, b corev1.NodeRuntimeHandler) int { return cmp.Compare(a.Name, b.Name) })
 	return *s
 }
 
@@ -91,6 +122,7 @@ func (a *Agent) keepRegistered(ctx context.Context) error {
 	}
 	close(a.ready)
 	a.running.Go(func() { a.renewLease(ctx, node) })
+	a.running.Go(func() { a.keepMirrors(ctx, node) })
 	changed := func(obj any) {
 		if obj.(*corev1.Node).Name == a.cfg.NodeName {
 			signal(a.nodeChanged)
@@ -105,7 +137,7 @@ func (a *Agent) keepRegistered(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		if known := a.storedNode(); known == nil || equality.Semantic.DeepEqual(known.Status, a.renderStatus(known)) {
+		if known := a.storedNode(); known == nil || equality.Semantic.DeepEqual(known.Status, a.renderStatus(ctx, known)) {
 			continue
 		}
 		if _, err := a.updateNode(ctx, nil); err != nil && ctx.Err() == nil {
@@ -132,7 +164,7 @@ func (a *Agent) register(ctx context.Context) (*corev1.Node, error) {
 	for _, cidr := range a.cfg.PodCIDRs {
 		want.Spec.PodCIDR, want.Spec.PodCIDRs = a.cfg.PodCIDRs[0].String(), append(want.Spec.PodCIDRs, cidr.String())
 	}
-	want.Status = a.renderStatus(want)
+	want.Status = a.renderStatus(ctx, want)
 	creating, cancel := context.WithTimeout(ctx, apiPatience)
 	defer cancel()
 	if node, err := a.client.CoreV1().Nodes().Create(creating, want, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
@@ -149,17 +181,12 @@ func (a *Agent) updateNode(ctx context.Context, more labels.Set) (node *corev1.N
 		if node, err = nodes.Get(ctx, a.cfg.NodeName, metav1.GetOptions{}); err != nil {
 			return err
 		}
-		node.Labels, node.Status = labels.Merge(node.Labels, more), a.renderStatus(node)
+		node.Labels, node.Status = labels.Merge(node.Labels, more), a.renderStatus(ctx, node)
+		if ctx.Err() != nil { // the runtime may only seem to be down
+			return ctx.Err()
+		}
 		node, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		return err
 	})
 	return node, err
-}
-
-// pause waits for d, or until ctx ends.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

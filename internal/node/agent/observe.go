@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/probe"
@@ -19,6 +20,9 @@ import (
 const (
 	imageAnnotation   = "proa/image"   // as the pod spelled it
 	crashesAnnotation = "proa/crashes" // run.crashes
+	roundAnnotation   = "proa/round"
+	cpuAnnotation     = "proa/cpu" // see spell
+	memoryAnnotation  = "proa/memory"
 )
 
 // A run is one start of a container.
@@ -26,12 +30,17 @@ type run struct {
 	id, sandbox       string
 	attempt           int32
 	crashes           int // how many short runs came just before this one
+	round             int // see countRounds
 	state             cri.ContainerState
 	started, finished time.Time
 	exitCode          int32
 	reason, message   string
 	image, imageID    string
 	health            probe.Health
+	began             map[corev1.ResourceName]string // what it asked for at its start
+	size              *size                          // what it has now, if the runtime tells
+	user              *cri.LinuxContainerUser
+	mounts            []*cri.Mount
 	// lost marks a run that only the pod's status tells of, as after a reboot.
 	lost bool
 }
@@ -48,15 +57,22 @@ type setback struct {
 
 // A view is all that is known of one pod.
 type view struct {
-	pod *corev1.Pod
+	pod *corev1.Pod // at the size that it has been given
+	// pending is why that is not the size that it wants, and resizeFault why it does not have it.
+	pending     objection
+	resizeFault string
+	fate        fate
 	// gone means that the API no longer has the pod.
 	gone bool
 	// sandbox is the one that works, if any, and stale are all others.
-	sandbox  string
-	ips      []string
-	stale    []string
-	runs     map[string][]run // by container, newest first
-	setbacks map[string]setback
+	sandbox     string
+	handler     string
+	ips         []string
+	stale       []string
+	runs        map[string][]run // by container, newest first
+	round       int
+	setbacks    map[string]setback
+	runtimeName string
 }
 
 func (v *view) ip() string {
@@ -75,10 +91,14 @@ func (v *view) last(container string) (r run, ok bool) {
 }
 
 // observe reads the runtime's side of a pod.
-func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
-	v := &view{pod: pod, runs: map[string][]run{}}
-	ours := map[string]string{podspec.PodUIDLabel: string(pod.UID)}
-	sandboxes, err := a.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: ours}})
+func (w *worker) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
+	runtime, ours := w.runtime.Load(), selecting(pod)
+	version, err := runtime.identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v := &view{pod: pod, runs: map[string][]run{}, runtimeName: version.RuntimeName}
+	sandboxes, err := runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: ours}})
 	if err != nil {
 		return nil, err
 	}
@@ -87,17 +107,17 @@ func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
 			v.stale = append(v.stale, sandbox.Id)
 			continue
 		}
-		v.sandbox = sandbox.Id
-		if v.ips, err = a.sandboxIPs(ctx, pod, sandbox.Id); err != nil {
+		v.sandbox, v.handler = sandbox.Id, sandbox.RuntimeHandler
+		if v.ips, err = w.sandboxIPs(ctx, pod, sandbox.Id); err != nil {
 			return nil, err
 		}
 	}
-	containers, err := a.runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{LabelSelector: ours}})
+	containers, err := runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{LabelSelector: ours}})
 	if err != nil {
 		return nil, err
 	}
 	for _, container := range containers.Containers {
-		answer, err := a.runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: container.Id})
+		answer, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: container.Id})
 		if err != nil {
 			return nil, err
 		}
@@ -110,14 +130,15 @@ func (a *Agent) observe(ctx context.Context, pod *corev1.Pod) (*view, error) {
 	for _, runs := range v.runs {
 		slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.attempt, a.attempt) })
 	}
+	v.countRounds()
 	return v, nil
 }
 
-func (a *Agent) sandboxIPs(ctx context.Context, pod *corev1.Pod, id string) (ips []string, err error) {
+func (w *worker) sandboxIPs(ctx context.Context, pod *corev1.Pod, id string) (ips []string, err error) {
 	if pod.Spec.HostNetwork {
-		return *a.ips.Load(), nil
+		return w.ips, nil
 	}
-	answer, err := a.runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
+	answer, err := w.runtime.Load().PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
 	if network := answer.GetStatus().GetNetwork(); network.GetIp() != "" {
 		ips = append(ips, network.Ip)
 		for _, more := range network.AdditionalIps {
@@ -132,8 +153,13 @@ func runOf(status *cri.ContainerStatus, sandbox string) run {
 		id: status.Id, sandbox: sandbox, attempt: int32(status.Metadata.Attempt), state: status.State,
 		started: time.Unix(0, status.StartedAt), finished: time.Unix(0, status.FinishedAt),
 		exitCode: status.ExitCode, reason: status.Reason, message: status.Message,
-		image: status.Annotations[imageAnnotation], imageID: status.ImageRef,
+		image: status.Annotations[imageAnnotation], imageID: status.ImageRef, user: status.GetUser().GetLinux(), mounts: status.Mounts,
+		began: map[corev1.ResourceName]string{corev1.ResourceCPU: status.Annotations[cpuAnnotation], corev1.ResourceMemory: status.Annotations[memoryAnnotation]},
 	}
+	if linux := status.GetResources().GetLinux(); linux != nil {
+		r.size = ptr.To(sizeOf(linux))
+	}
+	r.round, _ = strconv.Atoi(status.Annotations[roundAnnotation])
 	r.crashes, _ = strconv.Atoi(status.Annotations[crashesAnnotation])
 	return r
 }

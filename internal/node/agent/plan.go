@@ -72,7 +72,7 @@ func plan(v *view, now time.Time) (d decision) {
 		return d
 	}
 	d.wakeAt(v.deadline())
-	if d.stop = v.condemned(); len(d.remove) > 0 {
+	if d.stop = v.condemned(); len(d.remove) > 0 || v.regrouping() {
 		return d
 	}
 	for _, c := range v.due() {
@@ -91,7 +91,7 @@ func plan(v *view, now time.Time) (d decision) {
 
 // ending tells whether the pod is to start nothing more.
 func (v *view) ending(now time.Time) bool {
-	return v.gone || v.pod.DeletionTimestamp != nil || podstate.Finished(v.pod) || v.overdue(now) || v.outcome() != ""
+	return v.gone || v.fate.reason != "" || v.pod.DeletionTimestamp != nil || podstate.Finished(v.pod) || v.overdue(now) || v.outcome() != ""
 }
 
 func (v *view) deadline() time.Time {
@@ -133,10 +133,7 @@ func (v *view) isInit(name string) bool {
 	return slices.ContainsFunc(v.pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
 }
 
-// isSidecar tells whether an init container stays for the life of the pod.
-func (v *view) isSidecar(c *corev1.Container) bool {
-	return c != nil && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways && v.isInit(c.Name)
-}
+func (v *view) isSidecar(c *corev1.Container) bool { return podspec.IsSidecar(v.pod, c) }
 
 func (v *view) container(name string) *corev1.Container {
 	for c := range podspec.Containers(&v.pod.Spec) {
@@ -156,32 +153,20 @@ func (v *view) ephemeral(name string) *corev1.EphemeralContainer {
 	return nil
 }
 
-// restarts tells whether a run that has exited is to be followed by another.
-func (v *view) restarts(c *corev1.Container, r run) bool {
-	if v.ephemeral(c.Name) != nil {
-		return false
-	}
-	policy := corev1.RestartPolicy(ptr.Deref(c.RestartPolicy, corev1.ContainerRestartPolicy(v.pod.Spec.RestartPolicy)))
-	if policy == corev1.RestartPolicyAlways && (!v.isInit(c.Name) || v.isSidecar(c)) {
-		return true
-	}
-	return policy != corev1.RestartPolicyNever && r.exitCode != 0
-}
-
 // initializing returns how many init containers have done their part in the
 // present sandbox, and whether any is still to do so.
 func (v *view) initializing() (done int, pending bool) {
 	all := v.pod.Spec.InitContainers
 	here := func(c corev1.Container) bool {
 		r, ok := v.last(c.Name)
-		return ok && !r.lost && r.sandbox == v.sandbox
+		return ok && !r.lost && r.sandbox == v.sandbox && r.round == v.round
 	}
 	if slices.ContainsFunc(v.pod.Spec.Containers, here) {
 		return len(all), false
 	}
 	for i := range all {
 		r, _ := v.last(all[i].Name)
-		passed := r.exited() && r.exitCode == 0
+		passed := r.exited() && r.exitCode == 0 && ruling(&all[i], r) == ""
 		if v.isSidecar(&all[i]) {
 			passed = r.running() && r.health.Started
 		}
@@ -226,7 +211,7 @@ func (v *view) nextStart(c *corev1.Container) (next start, at time.Time) {
 		return start{container: c}, time.Time{}
 	}
 	next = start{container: c, attempt: r.attempt + 1}
-	if r.lost || r.image != c.Image {
+	if r.lost || v.superseded(c, r) {
 		return next, time.Time{}
 	}
 	// A run that could not start has no start time.
@@ -252,6 +237,8 @@ func (v *view) condemned() (stops []stop) {
 		switch {
 		case !r.running():
 			continue
+		case v.straggles(c):
+			s.why, s.grace = "All containers of the pod will be restarted", 0
 		case r.health.Failed != "":
 			s.why = "Container " + c.Name + " failed " + r.health.Failed + " probe, will be restarted"
 			failed := map[string]*corev1.Probe{"startup": c.StartupProbe, "liveness": c.LivenessProbe}[r.health.Failed]
@@ -260,6 +247,8 @@ func (v *view) condemned() (stops []stop) {
 			}
 		case r.image != c.Image:
 			s.why = "Container " + c.Name + " definition changed, will be restarted"
+		case v.outgrown(c, r):
+			s.why = "Container " + c.Name + " resize requires restart"
 		case r.sandbox != v.sandbox:
 			s.why = "Pod sandbox changed, container " + c.Name + " will be restarted"
 		default:
@@ -294,5 +283,8 @@ func (v *view) shutDown() (stops []stop) {
 func (v *view) grace() time.Duration {
 	seconds := ptr.Deref(v.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	seconds = ptr.Deref(v.pod.DeletionGracePeriodSeconds, seconds)
+	if v.fate.reason != "" {
+		seconds = min(seconds, 1)
+	}
 	return time.Duration(min(seconds, 1<<32)) * time.Second
 }

@@ -27,6 +27,7 @@ func exited(code int32, crashes int, lasted time.Duration) run {
 
 // story tells a decision and the phase in a few words.
 func story(v *view) string {
+	v.countRounds()
 	d := plan(v, now)
 	words := []string{string(reporter{view: v, now: now}.status().Phase)}
 	for _, s := range d.stop {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,8 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/node/volume"
 )
 
 const (
@@ -35,16 +38,17 @@ type startError struct {
 func (w *worker) beginStart(ctx context.Context, v *view, starts []start) *startTask {
 	ctx, cancel := context.WithCancel(ctx)
 	task := &startTask{began: time.Now(), cancel: cancel}
+	w.lastStart.Store(&task.began)
 	w.mu.Lock()
 	w.starting = task
 	w.mu.Unlock()
 	w.tasks.Go(func() {
 		defer cancel()
-		pod, sandbox, podFailure := w.preparePod(ctx, v)
+		at, podFailure := w.preparePod(ctx, v)
 		for i, s := range starts {
 			failure := podFailure
 			if failure == nil && ctx.Err() == nil {
-				failure = w.startContainer(ctx, pod, sandbox, s)
+				failure = w.startContainer(ctx, at, s)
 			}
 			if ctx.Err() == nil {
 				w.settleStart(v.pod, s.container.Name, failure, podFailure == nil || i == 0)
@@ -75,76 +79,138 @@ func (w *worker) settleStart(pod *corev1.Pod, container string, failure *startEr
 	if s.reason == reasonPull {
 		if wait = backOff(s.count); s.count > 1 {
 			s.reason = "ImagePullBackOff"
+			w.events.Event(about(pod, container), corev1.EventTypeNormal, "BackOff", "Back-off pulling image")
 		}
 	}
 	s.retry = time.Now().Add(wait)
 	w.setbacks[container] = s
 }
 
-// preparePod makes the volumes and the sandbox. The pod that it returns has the
-// addresses that containers are told of.
-func (w *worker) preparePod(ctx context.Context, v *view) (pod *corev1.Pod, sandbox string, failure *startError) {
-	if err := podspec.Refusal(v.pod); err != nil {
-		return nil, "", &startError{reasonConfig, "Failed", err}
-	}
-	if err := w.prepareVolumes(ctx, v.pod); err != nil {
-		return nil, "", &startError{reasonCreating, "FailedMount", err}
-	}
-	sandbox, ips := v.sandbox, v.ips
-	if sandbox == "" {
-		var err error
-		if sandbox, err = w.runSandbox(ctx, v); err == nil {
-			ips, err = w.sandboxIPs(ctx, v.pod, sandbox)
-		}
-		if err != nil {
-			return nil, "", &startError{reasonCreating, "FailedCreatePodSandBox", fmt.Errorf("failed to create pod sandbox: %s", status.Convert(err).Message())}
-		}
-	}
-	addressed := *v.pod
-	setHostIPs(&addressed.Status, *w.ips.Load())
-	setPodIPs(&addressed.Status, ips)
-	return &addressed, sandbox, nil
+// A site is a pod that is ready for its containers.
+type site struct {
+	pod      *corev1.Pod // with the addresses that containers are told of
+	sandbox  string
+	round    int
+	features podspec.Features
+	users    podspec.Users
 }
 
-func (w *worker) runSandbox(ctx context.Context, v *view) (id string, err error) {
+// preparePod makes the volumes and the sandbox, unless the pod has them.
+func (w *worker) preparePod(ctx context.Context, v *view) (at site, failure *startError) {
+	noSandbox := func(err error) (site, *startError) {
+		return at, &startError{reasonCreating, "FailedCreatePodSandBox", fmt.Errorf("failed to create pod sandbox: %s", status.Convert(err).Message())}
+	}
+	err := podspec.Refusal(v.pod)
+	if err != nil {
+		return at, &startError{reasonConfig, "Failed", err}
+	}
+	at.sandbox, at.round = v.sandbox, v.round
+	handler, ips := v.handler, v.ips
+	if at.sandbox == "" {
+		w.mu.Lock()
+		w.volumesStale = !maps.Equal(v.pod.Labels, w.pod.Labels) || !maps.Equal(v.pod.Annotations, w.pod.Annotations)
+		w.mu.Unlock()
+		if err := w.prepareVolumes(ctx, v.pod); err != nil {
+			return at, &startError{reasonCreating, "FailedMount", err}
+		}
+		if handler, err = w.handlerOf(ctx, v.pod); err != nil {
+			return noSandbox(err)
+		}
+	}
+	if at.features, at.users, err = w.confinement(ctx, v.pod, handler); err != nil {
+		return at, &startError{reasonConfig, "Failed", err}
+	}
+	if at.sandbox == "" {
+		if at.sandbox, err = w.runSandbox(ctx, v, handler, at.users); err == nil {
+			ips, err = w.sandboxIPs(ctx, v.pod, at.sandbox)
+		}
+		if err != nil {
+			return noSandbox(err)
+		}
+	}
+	at.pod = ptr.To(*v.pod)
+	setHostIPs(&at.pod.Status, w.ips)
+	setPodIPs(&at.pod.Status, ips)
+	return at, nil
+}
+
+// confinement makes sure that the runtime will not pass over what the pod asks for.
+func (w *worker) confinement(ctx context.Context, pod *corev1.Pod, handler string) (features podspec.Features, users podspec.Users, err error) {
+	needs, wants := podspec.Needs(pod)
+	if !wants {
+		return features, 0, nil
+	}
+	if features, _, err = w.runtime.Load().features(ctx, handler); err == nil {
+		err = features.Cover(needs)
+	}
+	if err == nil && needs.UserNamespaces {
+		users, err = w.volumes.Users()
+	}
+	return features, users, err
+}
+
+func (w *worker) runSandbox(ctx context.Context, v *view, handler string, users podspec.Users) (id string, err error) {
+	runtime := w.runtime.Load()
+	waiting, cancel := context.WithTimeout(ctx, apiPatience/2)
+	defer cancel()
+	if !v.pod.Spec.HostNetwork && !allClosed(waiting, w.cfg.Network...) { // only a static pod comes so early
+		return "", errors.New("the pod network is not ready, since the node has not read its policies from the API; a pod with hostNetwork need not wait")
+	}
 	for _, stale := range v.stale {
-		if _, err := w.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: stale}); err != nil {
+		if _, err := runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: stale}); err != nil {
 			return "", err
 		}
 	}
-	config := podspec.Sandbox(v.pod, w.node)
+	config := podspec.Sandbox(v.pod, w.node, users)
 	config.Metadata.Attempt = uint32(len(v.stale))
-	answer, err := w.runtime.RunPodSandbox(ctx, &cri.RunPodSandboxRequest{Config: config})
+	if err := os.MkdirAll(config.LogDirectory, 0o755); err != nil {
+		return "", err
+	}
+	answer, err := runtime.RunPodSandbox(ctx, &cri.RunPodSandboxRequest{Config: config, RuntimeHandler: handler})
 	return answer.GetPodSandboxId(), err
 }
 
-func (w *worker) startContainer(ctx context.Context, pod *corev1.Pod, sandbox string, s start) *startError {
-	c := s.container
-	image, failure := w.ensureImage(ctx, pod, c)
+func (w *worker) startContainer(ctx context.Context, at site, s start) *startError {
+	c, pod, runtime := s.container, at.pod, w.runtime.Load()
+	image, failure := w.ensureImage(ctx, pod, c.Name, c.Image, c.ImagePullPolicy)
 	if failure != nil {
 		return failure
 	}
-	config, err := w.configure(ctx, pod, s, image)
+	run := volume.Run{Container: c, Attempt: s.attempt, Images: map[string]string{}, Features: at.features, Users: at.users}
+	for _, v := range pod.Spec.Volumes {
+		if v.Image != nil && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name }) {
+			content, failure := w.ensureImage(ctx, pod, c.Name, v.Image.Reference, v.Image.PullPolicy)
+			if failure != nil {
+				return failure
+			}
+			run.Images[v.Name] = content.Id
+		}
+	}
+	config, err := w.configure(ctx, at, s, image, run)
 	if err != nil {
 		return &startError{reasonConfig, "Failed", err}
 	}
-	created, err := w.runtime.CreateContainer(ctx, &cri.CreateContainerRequest{
-		PodSandboxId: sandbox, Config: config, SandboxConfig: podspec.Sandbox(pod, w.node),
+	created, err := runtime.CreateContainer(ctx, &cri.CreateContainerRequest{
+		PodSandboxId: at.sandbox, Config: config, SandboxConfig: podspec.Sandbox(pod, w.node, at.users),
 	})
 	if err != nil {
 		return &startError{"CreateContainerError", "Failed", err}
+	}
+	w.events.Event(about(pod, c.Name), corev1.EventTypeNormal, "Created", "Created container: "+c.Name)
+	if err := os.Symlink(w.logPath(pod, c.Name, s.attempt), w.linkPath(pod, c.Name, created.ContainerId)); err != nil {
+		w.log.Warn("log not linked", "error", err)
 	}
 	if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
 		w.setHooked(c.Name)
 		defer w.setHooked("")
 	}
-	if _, err := w.runtime.StartContainer(ctx, &cri.StartContainerRequest{ContainerId: created.ContainerId}); err != nil {
+	if _, err := runtime.StartContainer(ctx, &cri.StartContainerRequest{ContainerId: created.ContainerId}); err != nil {
 		return &startError{"RunContainerError", "Failed", err}
 	}
-	w.events.Event(pod, corev1.EventTypeNormal, "Started", "Started container "+c.Name)
+	w.events.Event(about(pod, c.Name), corev1.EventTypeNormal, "Started", "Started container "+c.Name)
 	if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
 		if err := w.target(c, created.ContainerId, pod.Status.PodIP).Hook(ctx, c.Lifecycle.PostStart); err != nil && ctx.Err() == nil {
-			_, stopErr := w.runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: created.ContainerId, Timeout: int64(lastChance.Seconds())})
+			_, stopErr := runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: created.ContainerId, Timeout: int64(lastChance.Seconds())})
 			return &startError{"PostStartHookError", "FailedPostStartHook", errors.Join(err, stopErr)}
 		}
 	}
@@ -157,7 +223,8 @@ func (w *worker) setHooked(container string) {
 	w.starting.hooked = container
 }
 
-func (w *worker) configure(ctx context.Context, pod *corev1.Pod, s start, image *cri.Image) (*cri.ContainerConfig, error) {
+func (w *worker) configure(ctx context.Context, at site, s start, image *cri.Image, run volume.Run) (*cri.ContainerConfig, error) {
+	pod := at.pod
 	services, err := w.services.Services(pod.Namespace).List(labels.Everything())
 	if err != nil {
 		return nil, err
@@ -165,43 +232,26 @@ func (w *worker) configure(ctx context.Context, pod *corev1.Pod, s start, image 
 	if api, err := w.services.Services(metav1.NamespaceDefault).Get("kubernetes"); err == nil {
 		services = slices.Insert(services, 0, api)
 	}
-	env, err := podspec.Environment(pod, s.container, w.node, services, w.sources(ctx, pod.Namespace))
+	run.Env, err = podspec.Environment(pod, s.container, w.node, services, w.sources(ctx, pod))
 	if err != nil {
 		return nil, err
 	}
-	config, err := podspec.Container(pod, s.container, s.attempt, image, env)
+	config, err := podspec.Container(pod, s.container, s.attempt, image, run.Env, w.node, at.users)
 	if err != nil {
 		return nil, err
 	}
 	if shared := config.Linux.SecurityContext.NamespaceOptions; s.target != "" && shared.Pid == cri.NamespaceMode_CONTAINER {
 		shared.Pid, shared.TargetId = cri.NamespaceMode_TARGET, s.target
 	}
-	config.Annotations = map[string]string{imageAnnotation: s.container.Image, crashesAnnotation: strconv.Itoa(s.crashes)}
-	if config.Mounts, err = w.volumes.Mounts(pod, s.container, s.attempt, env); err != nil {
+	config.Annotations = map[string]string{
+		imageAnnotation: s.container.Image, crashesAnnotation: strconv.Itoa(s.crashes), roundAnnotation: strconv.Itoa(at.round),
+		cpuAnnotation: spell(pod, s.container, corev1.ResourceCPU), memoryAnnotation: spell(pod, s.container, corev1.ResourceMemory),
+	}
+	if config.Mounts, err = w.volumes.Mounts(pod, run); err != nil {
+		return nil, err
+	}
+	if err := w.devices.Equip(ctx, pod, s.container, config); err != nil {
 		return nil, err
 	}
 	return config, os.MkdirAll(filepath.Dir(w.logPath(pod, s.container.Name, s.attempt)), 0o755)
-}
-
-func (a *Agent) sources(ctx context.Context, namespace string) podspec.Sources {
-	return podspec.Sources{
-		ConfigMap: func(name string) (map[string]string, error) {
-			configMap, err := a.client.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
-			if err != nil {
-				return nil, err
-			}
-			return configMap.Data, nil
-		},
-		Secret: func(name string) (map[string]string, error) {
-			secret, err := a.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-			if err != nil {
-				return nil, err
-			}
-			data := map[string]string{}
-			for key, value := range secret.Data {
-				data[key] = string(value)
-			}
-			return data, nil
-		},
-	}
 }

@@ -3,22 +3,25 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/podstate"
 )
 
+const reasonDeadline = "DeadlineExceeded"
+
 // A reporter renders a pod's status.
 type reporter struct {
 	*view
-	hostIPs     []string
-	runtimeName string
-	now         time.Time
+	hostIPs []string
+	now     time.Time
 }
 
 // status returns the pod's status as it should read now.
@@ -32,6 +35,13 @@ func (p reporter) status() corev1.PodStatus {
 	if status.StartTime == nil {
 		status.StartTime = ptr.To(stamp(p.now))
 	}
+	if p.fate.reason != "" {
+		status.Reason, status.Message = p.fate.reason, p.fate.message
+	}
+	if p.fate.rejected {
+		status.Phase = corev1.PodFailed
+		return status
+	}
 	status.InitContainerStatuses = p.containerStatuses(p.pod.Spec.InitContainers)
 	status.ContainerStatuses = p.containerStatuses(p.pod.Spec.Containers)
 	status.EphemeralContainerStatuses = nil
@@ -44,6 +54,13 @@ func (p reporter) status() corev1.PodStatus {
 		p.setPhase(&status)
 	}
 	p.setConditions(&status)
+	p.setPodSize(&status)
+	if p.round > 0 {
+		p.set(&status, corev1.AllContainersRestarting, p.regrouping(), objection{reason: "ContainerExited"})
+	}
+	if p.fate.disruption {
+		p.set(&status, corev1.DisruptionTarget, true, objection{corev1.PodReasonTerminationByKubelet, p.fate.message})
+	}
 	return status
 }
 
@@ -71,8 +88,10 @@ func (p reporter) setPhase(status *corev1.PodStatus) {
 				status.Phase = corev1.PodFailed
 			}
 		}
-		if p.overdue(p.now) {
-			status.Phase, status.Reason = corev1.PodFailed, "DeadlineExceeded"
+		if p.fate.reason != "" {
+			status.Phase = corev1.PodFailed
+		} else if p.overdue(p.now) {
+			status.Phase, status.Reason = corev1.PodFailed, reasonDeadline
 			status.Message = "Pod was active on the node longer than the specified deadline"
 		}
 	case waiting:
@@ -84,7 +103,9 @@ func (p reporter) setPhase(status *corev1.PodStatus) {
 
 func (p reporter) containerStatuses(containers []corev1.Container) (statuses []corev1.ContainerStatus) {
 	for i := range containers {
-		statuses = append(statuses, p.containerStatus(&containers[i]))
+		status := p.containerStatus(&containers[i])
+		p.setSize(&status, &containers[i])
+		statuses = append(statuses, status)
 	}
 	return statuses
 }
@@ -98,6 +119,10 @@ func (p reporter) containerStatus(c *corev1.Container) corev1.ContainerStatus {
 	}
 	r := runs[0]
 	status.ContainerID, status.Image, status.ImageID, status.RestartCount = p.url(r), r.image, r.imageID, r.attempt
+	status.VolumeMounts = mountStatuses(c, r)
+	if r.user != nil {
+		status.User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: r.user.Uid, GID: r.user.Gid, SupplementalGroups: r.user.SupplementalGroups}}
+	}
 	if len(runs) > 1 {
 		status.LastTerminationState.Terminated = p.terminated(runs[1])
 	}
@@ -113,6 +138,22 @@ func (p reporter) containerStatus(c *corev1.Container) corev1.ContainerStatus {
 		status.Ready = r.exitCode == 0 && p.isInit(c.Name) && !p.isSidecar(c)
 	}
 	return status
+}
+
+func mountStatuses(c *corev1.Container, r run) (statuses []corev1.VolumeMountStatus) {
+	for _, m := range c.VolumeMounts {
+		status := corev1.VolumeMountStatus{Name: m.Name, MountPath: m.MountPath, ReadOnly: m.ReadOnly}
+		if m.ReadOnly {
+			status.RecursiveReadOnly = ptr.To(corev1.RecursiveReadOnlyDisabled)
+		}
+		if slices.ContainsFunc(r.mounts, func(made *cri.Mount) bool {
+			return made.RecursiveReadOnly && made.ContainerPath == path.Join("/", m.MountPath)
+		}) {
+			status.RecursiveReadOnly = ptr.To(corev1.RecursiveReadOnlyEnabled)
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses
 }
 
 func (p reporter) waiting(c *corev1.Container) *corev1.ContainerStateWaiting {
@@ -188,14 +229,19 @@ func (p reporter) set(status *corev1.PodStatus, kind corev1.PodConditionType, ho
 		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: kind})
 		c = &status.Conditions[len(status.Conditions)-1]
 	}
-	truth := corev1.ConditionFalse
-	if holds {
-		truth = corev1.ConditionTrue
-	}
-	if c.Status != truth {
-		c.Status, c.LastTransitionTime = truth, stamp(p.now)
+	if c.Status != truth(holds) {
+		c.Status, c.LastTransitionTime = truth(holds), stamp(p.now)
 	}
 	c.Reason, c.Message, c.ObservedGeneration = why.reason, why.message, p.pod.Generation
+}
+
+// setWhile is for a condition that is there only while it holds.
+func (p reporter) setWhile(status *corev1.PodStatus, kind corev1.PodConditionType, holds bool, why objection) {
+	if holds {
+		p.set(status, kind, true, why)
+	} else {
+		status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+	}
 }
 
 // stamp drops what the API does not store, so that a status compares equal to

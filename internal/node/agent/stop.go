@@ -3,18 +3,18 @@ package agent
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"math"
-	"os"
-	"path/filepath"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/podstate"
 )
 
@@ -52,14 +52,14 @@ func (w *worker) preStop(ctx context.Context, v *view, s stop, deadline time.Tim
 	if c == nil {
 		return // of a pod that was deleted while no agent ran
 	}
-	w.events.Event(v.pod, corev1.EventTypeNormal, "Killing", s.why)
+	w.events.Event(about(v.pod, s.name), corev1.EventTypeNormal, "Killing", s.why)
 	if c.Lifecycle == nil || c.Lifecycle.PreStop == nil || s.grace == 0 {
 		return
 	}
 	hookCtx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if err := w.target(c, s.run.id, v.ip()).Hook(hookCtx, c.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
-		w.events.Eventf(v.pod, corev1.EventTypeWarning, "FailedPreStopHook", "PreStopHook failed: %v", err)
+		w.events.Eventf(about(v.pod, s.name), corev1.EventTypeWarning, "FailedPreStopHook", "PreStopHook failed: %v", err)
 	}
 }
 
@@ -67,8 +67,8 @@ func (w *worker) stopRun(ctx context.Context, s stop, deadline time.Time) {
 	defer w.poke()
 	for ctx.Err() == nil {
 		left := max(time.Until(deadline), min(s.grace, lastChance))
-		_, err := w.runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: s.run.id, Timeout: int64(math.Round(left.Seconds()))})
-		if err == nil || ctx.Err() != nil {
+		_, err := w.runtime.Load().StopContainer(ctx, &cri.StopContainerRequest{ContainerId: s.run.id, Timeout: int64(math.Round(left.Seconds()))})
+		if err == nil || ctx.Err() != nil || status.Code(err) == codes.NotFound {
 			return
 		}
 		w.log.Warn("container not stopped", "container", s.run.id, "error", err)
@@ -81,48 +81,61 @@ func (w *worker) stopRun(ctx context.Context, s stop, deadline time.Time) {
 
 func (w *worker) removeRuns(ctx context.Context, pod *corev1.Pod, removals []removal) error {
 	for _, r := range removals {
-		if _, err := w.runtime.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: r.run.id}); err != nil {
+		if _, err := w.runtime.Load().RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: r.run.id}); err != nil {
 			return err
 		}
-		os.Remove(w.logPath(pod, r.name, r.run.attempt))
+		w.removeLog(pod, r.name, r.run)
 	}
 	return nil
 }
 
 // finish deals with a pod in which nothing runs or will run. The status is
-// stored first, while the runtime still knows how the containers ended; logs
-// stay until the pod is deleted. done means that nothing is left anywhere.
+// stored first, while the runtime still knows how the containers ended. Logs stay
+// until the pod is deleted, unless it was evicted. done means that nothing is left anywhere.
 func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
-	pod := v.pod
+	pod, runtime := v.pod, w.runtime.Load()
 	if !v.gone && !podstate.Finished(pod) {
-		return false, w.report(ctx, v) // the stored status brings the next pass
+		w.report(ctx, v)
+		return false, nil
 	}
 	if v.sandbox != "" {
-		if _, err := w.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: v.sandbox}); err != nil {
-			return false, err
-		}
 		v.stale = append(v.stale, v.sandbox)
 	}
-	if err := w.volumes.Remove(); err != nil || !v.gone && pod.DeletionTimestamp == nil {
-		return false, err
-	}
 	for _, sandbox := range v.stale {
-		if _, err := w.runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: sandbox}); err != nil {
+		if _, err := runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: sandbox}); err != nil {
 			return false, err
 		}
 	}
-	logs, _ := fs.Glob(os.DirFS(w.cfg.PodLogDir), "*_"+string(pod.UID))
-	for _, dir := range logs {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(w.cfg.PodLogDir, dir)))
+	if err := errors.Join(w.volumes.Remove(), w.devices.Release(pod.UID)); err != nil {
+		return false, err
 	}
-	if err != nil || v.gone || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
-		return err == nil && v.gone, err
+	if !v.gone && pod.DeletionTimestamp == nil && pod.Status.Reason != eviction.Reason {
+		w.release()
+		return false, nil
 	}
-	err = w.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+	for _, sandbox := range v.stale {
+		if _, err := runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: sandbox}); err != nil {
+			return false, err
+		}
+	}
+	if err := w.removeLogs(pod); err != nil {
+		return false, err
+	}
+	if w.release(); v.gone || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+		return v.gone, nil
+	}
+	return false, w.deleteNow(ctx, pod)
+}
+
+// deleteNow deletes a pod from the API, with no grace period.
+func (a *Agent) deleteNow(ctx context.Context, pod *corev1.Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	err := a.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
 	})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		err = nil
+		return nil
 	}
-	return false, err
+	return err
 }

@@ -5,47 +5,59 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/node/volume"
+	"cluster.local/proa/internal/podstate"
 )
 
 const (
 	// A start that ends within this time is reported once, as a running pod,
 	// which halves the writes that a pod costs.
 	quietStart = 500 * time.Millisecond
-	// retryPass is the wait after the API or the runtime has failed a pass.
+	// retryPass is the wait after the API or the runtime has failed.
 	retryPass = time.Second
 )
 
-// A worker looks after one pod. What is slow (starting, stopping, probing) runs
-// as a task beside its loop, and pokes it when done.
+// A worker looks after one pod. What is slow (starting, stopping, probing, and
+// asking the API) runs as a task beside its loop, and pokes it when done.
 type worker struct {
 	*Agent
 	volumes *volume.Set
+	runtime atomic.Pointer[backend] // set once, before any task
+	born    time.Time
 	poked   chan struct{}
 	tasks   sync.WaitGroup
+	// released is closed when the pod holds nothing more, and done when the worker has ended.
+	released, done chan struct{}
+	release        func()
 
 	// These belong to the loop.
+	admitted    bool
+	rejectAt    time.Time
+	podSize     size                 // of the sandbox, if the pod has been resized
 	monitors    map[string]monitor   // by run
 	stopping    map[string]time.Time // by run: when it will be killed
 	messages    map[string]string    // by run: its termination message
 	endingSince time.Time
+	// This belongs to the start task.
+	answers map[string]answer
 
 	mu           sync.Mutex
 	pod          *corev1.Pod
 	gone         bool
+	fate         fate
 	volumesStale bool
 	volumesDue   time.Time
 	setbacks     map[string]setback
 	starting     *startTask
+	refreshing   bool
+	storing      storing
 }
 
 type startTask struct {
@@ -57,13 +69,15 @@ type startTask struct {
 
 func newWorker(a *Agent, pod *corev1.Pod) *worker {
 	w := &worker{
-		Agent: a, pod: pod, poked: make(chan struct{}, 1), volumesStale: true,
-		monitors: map[string]monitor{}, stopping: map[string]time.Time{}, messages: map[string]string{}, setbacks: map[string]setback{},
+		Agent: a, pod: pod, born: time.Now(), poked: make(chan struct{}, 1), released: make(chan struct{}), done: make(chan struct{}), volumesStale: true,
+		monitors: map[string]monitor{}, stopping: map[string]time.Time{}, messages: map[string]string{}, answers: map[string]answer{}, setbacks: map[string]setback{},
+	}
+	w.release = sync.OnceFunc(func() { close(w.released) })
+	if pod.Status.Reason == eviction.Reason { // by an agent that did not see it through
+		w.fate.objection = objection{eviction.Reason, pod.Status.Message}
 	}
 	w.volumes = a.volumes.For(pod.UID, func() {
-		w.mu.Lock()
-		w.volumesStale = true
-		w.mu.Unlock()
+		w.staleVolumes()
 		w.retryNow()
 	})
 	return w
@@ -71,22 +85,31 @@ func newWorker(a *Agent, pod *corev1.Pod) *worker {
 
 func (w *worker) poke() { signal(w.poked) }
 
+func (w *worker) current() (pod *corev1.Pod, gone bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.pod, w.gone
+}
+
 // offer takes a form of the pod, unless it has a newer one.
 func (w *worker) offer(pod *corev1.Pod, gone bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	defer w.poke()
-	w.gone = w.gone || gone
+	if gone {
+		w.gone = true
+		w.poke()
+	}
 	if order, _ := resourceversion.CompareResourceVersion(pod.ResourceVersion, w.pod.ResourceVersion); order <= 0 {
 		return
 	}
 	if pod.Generation != w.pod.Generation {
 		clear(w.setbacks) // the image may have been corrected
 	}
-	if !maps.Equal(pod.Labels, w.pod.Labels) || !maps.Equal(pod.Annotations, w.pod.Annotations) {
+	if !maps.Equal(pod.Labels, w.pod.Labels) || !maps.Equal(pod.Annotations, w.pod.Annotations) || pod.Generation != w.pod.Generation {
 		w.volumesStale = true
 	}
 	w.pod = pod
+	w.poke()
 }
 
 // retryNow ends the back-off of failed starts, because their cause may be gone.
@@ -103,17 +126,20 @@ func (w *worker) retryNow() {
 // run returns when nothing is left of the pod, or ctx is cancelled.
 func (w *worker) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
+	defer w.release()
 	defer w.tasks.Wait()
 	defer cancel()
-	for alarm := time.NewTimer(0); ; {
+	for alarm, failures := time.NewTimer(0), 0; ; {
 		alarm.Stop()
 		wake, done, err := w.pass(ctx)
 		if done || ctx.Err() != nil {
 			return
 		}
-		if err != nil {
-			w.log.Warn("pod not brought up to date", "error", err)
-			wake = time.Now().Add(retryPass)
+		if err == nil {
+			failures = 0
+		} else {
+			failures++
+			wake = time.Now().Add(w.complain(err, failures))
 		}
 		if !wake.IsZero() {
 			alarm.Reset(time.Until(wake))
@@ -127,71 +153,118 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
+// complain logs the first failure of a series, and returns how long to wait.
+func (w *worker) complain(err error, failures int) time.Duration {
+	if pod, _ := w.current(); failures == 1 {
+		w.log.Warn("pod not brought up to date", "pod", pod.Namespace+"/"+pod.Name, "error", err)
+	}
+	return retryPass * time.Duration(min(failures, 5))
+}
+
+// look returns the view, and the tasks that were running before it was taken,
+// so that the work of a task seen as over is all there.
+func (w *worker) look(ctx context.Context) (v *view, starting *startTask, refreshing bool, err error) {
+	w.mu.Lock()
+	pod, gone, fate, starting, refreshing, setbacks := w.pod, w.gone, w.fate, w.starting, w.refreshing, maps.Clone(w.setbacks)
+	w.mu.Unlock()
+	if w.runtime.Load() == nil {
+		b, err := w.backendFor(ctx, pod, gone)
+		if err != nil {
+			return nil, nil, false, fmt.Errorf("find its runtime: %w", err)
+		}
+		w.runtime.Store(b)
+	}
+	if v, err = w.observe(ctx, pod); err != nil {
+		if !w.admitted && pod.Name != "" {
+			w.events.Eventf(pod, corev1.EventTypeWarning, "FailedCreatePodSandBox", "the pod's runtime does not answer: %v", err)
+		}
+		return nil, nil, false, err
+	}
+	v.gone, v.fate, v.setbacks = gone, fate, setbacks
+	return v, starting, refreshing, nil
+}
+
 // pass observes, plans, acts and reports, once.
 func (w *worker) pass(ctx context.Context) (wake time.Time, done bool, err error) {
-	// Read before the runtime is, so that the work of a task seen as over is all there.
-	w.mu.Lock()
-	pod, gone, starting, setbacks := w.pod, w.gone, w.starting, maps.Clone(w.setbacks)
-	w.mu.Unlock()
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err)
-		}
-	}()
-	v, err := w.observe(ctx, pod)
+	v, starting, refreshing, err := w.look(ctx)
 	if err != nil {
 		return time.Time{}, false, err
 	}
-	v.gone, v.setbacks = gone, setbacks
+	if !w.admitted && !v.gone && v.fate.reason == "" && v.pod.DeletionTimestamp == nil && !podstate.Finished(v.pod) {
+		if wait := w.admit(ctx, v); !wait.IsZero() {
+			return wait, false, nil
+		}
+	}
+	v.pod, v.pending = w.ledger.sized(v.pod)
 	w.addHealth(ctx, v)
 	w.addMessages(ctx, v)
 
 	now := time.Now()
 	d := plan(v, now)
 	w.stopAll(ctx, v, d.stop, now)
+	if starting == nil && !v.ending(now) {
+		if err := w.resize(ctx, v); err != nil {
+			v.resizeFault = err.Error()
+			d.wakeAt(now.Add(2 * retryPass))
+		}
+	}
 	switch {
 	case starting != nil && v.ending(now):
 		starting.cancel()
 		return time.Time{}, false, nil
 	case starting != nil:
+	case d.release && refreshing:
+		return time.Time{}, false, nil
 	case d.release:
 		done, err = w.finish(ctx, v)
 		return time.Time{}, done, err
 	case len(d.remove) > 0:
-		return now, false, w.removeRuns(ctx, pod, d.remove)
+		return now, false, w.removeRuns(ctx, v.pod, d.remove)
 	case len(d.start) > 0:
 		starting = w.beginStart(ctx, v, d.start)
 	}
-	if starting != nil && now.Before(starting.began.Add(quietStart)) && len(setbacks) == 0 {
+	if starting != nil && now.Before(starting.began.Add(quietStart)) && len(v.setbacks) == 0 {
 		d.wakeAt(starting.began.Add(quietStart))
 		return d.wake, false, nil
 	}
-	err = w.report(ctx, v)
-	if starting == nil && v.sandbox != "" && !v.gone {
-		d.wakeAt(w.refreshVolumes(ctx, pod, now))
+	w.report(ctx, v)
+	if v.sandbox != "" && !v.gone {
+		d.wakeAt(w.refreshVolumes(ctx, v.pod, now))
 	}
-	return d.wake, false, err
+	return d.wake, false, nil
 }
 
-// refreshVolumes follows changed sources and renews tokens. It returns when it is next due.
-func (w *worker) refreshVolumes(ctx context.Context, pod *corev1.Pod, now time.Time) time.Time {
-	w.mu.Lock()
-	due := w.volumesStale || !w.volumesDue.IsZero() && !now.Before(w.volumesDue)
-	w.mu.Unlock()
-	if due {
-		if err := w.prepareVolumes(ctx, pod); err != nil {
-			w.events.Event(pod, corev1.EventTypeWarning, "FailedMount", err.Error())
-		}
-	}
+func (w *worker) staleVolumes() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.volumesDue
+	w.volumesStale = true
+}
+
+// refreshVolumes follows changed sources and renews tokens, in a task. It returns when it is next due.
+func (w *worker) refreshVolumes(ctx context.Context, pod *corev1.Pod, now time.Time) time.Time {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.refreshing || !maps.Equal(pod.Labels, w.pod.Labels) || !maps.Equal(pod.Annotations, w.pod.Annotations) {
+		return time.Time{} // another pass is sure to come
+	} else if !w.volumesStale && (w.volumesDue.IsZero() || now.Before(w.volumesDue)) {
+		return w.volumesDue
+	}
+	w.refreshing, w.volumesStale = true, false
+	w.tasks.Go(func() {
+		if err := w.prepareVolumes(ctx, pod); err != nil && ctx.Err() == nil {
+			w.events.Event(pod, corev1.EventTypeWarning, "FailedMount", err.Error())
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.refreshing = false
+		w.poke()
+	})
+	return time.Time{}
 }
 
 func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) error {
-	w.mu.Lock()
-	w.volumesStale = false
-	w.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, 3*apiPatience)
+	defer cancel()
 	due, err := w.volumes.Prepare(ctx, pod)
 	if err != nil {
 		due = time.Now().Add(firstBackOff)
@@ -200,39 +273,4 @@ func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) error {
 	defer w.mu.Unlock()
 	w.volumesDue = due
 	return err
-}
-
-// report stores the pod's status if it has changed.
-func (w *worker) report(ctx context.Context, v *view) error {
-	updated := *v.pod
-	updated.Status = reporter{view: v, hostIPs: *w.ips.Load(), runtimeName: w.runtimeName, now: time.Now()}.status()
-	if v.gone || equality.Semantic.DeepEqual(updated.Status, v.pod.Status) {
-		return nil
-	}
-	stored, err := w.client.CoreV1().Pods(updated.Namespace).UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // the change that got there first brings another pass
-	} else if err != nil {
-		return fmt.Errorf("store status: %w", err)
-	}
-	w.reportBackOffs(v.pod, stored)
-	stored.ManagedFields = nil
-	w.offer(stored, false)
-	return nil
-}
-
-func (w *worker) reportBackOffs(before, after *corev1.Pod) {
-	backingOff := func(pod *corev1.Pod) map[string]bool {
-		names := map[string]bool{}
-		for _, c := range podspec.Statuses(pod) {
-			names[c.Name] = c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff"
-		}
-		return names
-	}
-	was := backingOff(before)
-	for name, is := range backingOff(after) {
-		if is && !was[name] {
-			w.events.Eventf(after, corev1.EventTypeWarning, "BackOff", "Back-off restarting failed container %s in pod %s_%s(%s)", name, after.Name, after.Namespace, after.UID)
-		}
-	}
 }

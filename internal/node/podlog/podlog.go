@@ -11,7 +11,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,31 +29,43 @@ type Options struct {
 	Follow <-chan struct{}
 }
 
-// Copy writes the text of the log at path to w. If w has a Flush method, it is
+// Copy writes the text of the log at path, rotated files included, to w. If w has a Flush method, it is
 // called before each wait.
-func Copy(ctx context.Context, w io.Writer, path string, options Options) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func Copy(ctx context.Context, w io.Writer, path string, options Options) (err error) {
 	var grown <-chan struct{}
 	if options.Follow != nil {
 		var stop func()
-		if grown, stop, err = watch(path); err != nil {
+		if grown, stop, err = watch(filepath.Dir(path)); err != nil {
 			return err
 		}
 		defer stop()
 	}
-	if options.Tail != nil {
-		if err := seekTail(file, *options.Tail); err != nil {
+	files, err := openChain(path)
+	defer func() { files.close() }()
+	if err == nil && len(files) == 0 {
+		err = fs.ErrNotExist
+	} else if err == nil && options.Tail != nil {
+		files, err = tail(files, *options.Tail)
+	}
+	if err != nil {
+		return err
+	}
+	c := copier{Options: options, in: bufio.NewReader(files[0]), out: w}
+	for last := options.Follow == nil; ; {
+		if len(files) == 1 && options.Follow != nil { // first, so that a file is read to its end after its successor has come
+			more, err := successors(files[0], path)
+			if files = append(files, more...); err != nil {
+				return err
+			}
+		}
+		if full, err := c.drain(); err != nil || full || last && len(files) == 1 {
 			return err
 		}
-	}
-	c := copier{Options: options, in: bufio.NewReader(file), out: w}
-	for last := options.Follow == nil; ; {
-		if full, err := c.drain(); err != nil || full || last {
-			return err
+		if len(files) > 1 {
+			files[0].Close()
+			files = files[1:]
+			c.in.Reset(files[0])
+			continue
 		}
 		if flusher, ok := w.(interface{ Flush() }); ok {
 			flusher.Flush()
@@ -119,35 +133,46 @@ func (c *copier) text(record []byte) []byte {
 	return text
 }
 
-// seekTail moves to the start of the nth whole record from the end.
-func seekTail(file *os.File, n int64) error {
+// tail returns the end of a chain, at the start of its nth whole record from the end.
+func tail(files chain, n int64) (_ chain, err error) {
+	for i := len(files) - 1; i >= 0 && err == nil; i-- {
+		if n, err = seekTail(files[i], n); n < 0 {
+			files[:i].close()
+			return files[i:], err
+		}
+	}
+	return files, err
+}
+
+// seekTail moves back by n whole records. It returns how many the file lacks, or -1 if it has more.
+func seekTail(file *os.File, n int64) (lacking int64, err error) {
 	end, err := file.Seek(0, io.SeekEnd)
 	block := make([]byte, 32<<10)
 	for err == nil && end > 0 {
 		start := max(end-int64(len(block)), 0)
 		chunk := block[:end-start]
 		if _, err := file.ReadAt(chunk, start); err != nil {
-			return err
+			return n, err
 		}
 		for i := bytes.LastIndexByte(chunk, '\n'); i >= 0; i = bytes.LastIndexByte(chunk[:i], '\n') {
 			if n--; n < 0 {
 				_, err := file.Seek(start+int64(i)+1, io.SeekStart)
-				return err
+				return n, err
 			}
 		}
 		end, err = file.Seek(start, io.SeekStart)
 	}
-	return err
+	return n, err
 }
 
-// watch returns a channel that receives after the file has been written to.
+// watch returns a channel that receives after a file in the folder has been made or written to.
 func watch(path string) (grown <-chan struct{}, stop func(), err error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("inotify_init", err)
 	}
 	events := os.NewFile(uintptr(fd), "inotify")
-	if _, err := unix.InotifyAddWatch(fd, path, unix.IN_MODIFY); err != nil {
+	if _, err := unix.InotifyAddWatch(fd, path, unix.IN_MODIFY|unix.IN_CREATE); err != nil {
 		events.Close()
 		return nil, nil, os.NewSyscallError("inotify_add_watch", err)
 	}

@@ -56,7 +56,7 @@ func commas[T any](items []T, text func(T) string) string {
 }
 
 // ResourceField returns a container's request or limit, rounded up to whole
-// divisors. A limit that is not set reads as all that the node has.
+// divisors. A limit that is not set reads as the pod's, or all that the node has.
 func ResourceField(pod *corev1.Pod, ref *corev1.ResourceFieldSelector, node Node) (string, error) {
 	for c := range Containers(&pod.Spec) {
 		if c.Name != ref.ContainerName {
@@ -66,7 +66,7 @@ func ResourceField(pod *corev1.Pod, ref *corev1.ResourceFieldSelector, node Node
 		name := corev1.ResourceName(resource)
 		amount := c.Resources.Requests[name]
 		if side == "limits" {
-			if amount = c.Resources.Limits[name]; amount.IsZero() {
+			if amount = Size(pod, c).Limits[name]; amount.IsZero() {
 				amount = node.Allocatable[name]
 			}
 		}

@@ -2,7 +2,9 @@ package podspec
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"slices"
@@ -17,10 +19,11 @@ import (
 // Env is a container's environment, each name once.
 type Env []corev1.EnvVar
 
-// Sources reads the ConfigMaps and Secrets of one namespace.
+// Sources reads the ConfigMaps and Secrets of a pod's namespace, and the files in its volumes.
 type Sources struct {
 	ConfigMap func(name string) (map[string]string, error)
 	Secret    func(name string) (map[string]string, error)
+	File      func(volume, path string) ([]byte, error)
 }
 
 // Environment resolves a container's variables. services are those of the
@@ -73,6 +76,8 @@ func valueFrom(pod *corev1.Pod, c *corev1.Container, node Node, from *corev1.Env
 		return lookup("ConfigMap", sources.ConfigMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Key, from.ConfigMapKeyRef.Optional)
 	case from.SecretKeyRef != nil:
 		return lookup("Secret", sources.Secret, from.SecretKeyRef.Name, from.SecretKeyRef.Key, from.SecretKeyRef.Optional)
+	case from.FileKeyRef != nil:
+		return fromFile(from.FileKeyRef, sources)
 	case from.FieldRef != nil:
 		value, err = Field(pod, from.FieldRef.FieldPath)
 	case from.ResourceFieldRef != nil:
@@ -81,6 +86,20 @@ func valueFrom(pod *corev1.Pod, c *corev1.Container, node Node, from *corev1.Env
 		value, err = ResourceField(pod, &ref, node)
 	}
 	return value, true, err
+}
+
+func fromFile(ref *corev1.FileKeySelector, sources Sources) (value string, found bool, err error) {
+	data, err := sources.File(ref.VolumeName, ref.Path)
+	if err == nil {
+		value, found, err = lookUpEnvFile(string(data), ref.Key)
+	}
+	switch optional := ptr.Deref(ref.Optional, false); {
+	case found, optional && (err == nil || errors.Is(err, fs.ErrNotExist)):
+		return value, found, nil
+	case err == nil:
+		err = fmt.Errorf("it has no key %q", ref.Key)
+	}
+	return "", false, fmt.Errorf("read %s in volume %q: %w", ref.Path, ref.VolumeName, err)
 }
 
 func readOptional(read func(string) (map[string]string, error), name string, optional *bool) (map[string]string, error) {

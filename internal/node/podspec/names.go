@@ -7,17 +7,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cluster.local/proa/internal/resolvconf"
 )
 
 // Hosts returns the pod's /etc/hosts.
 func Hosts(pod *corev1.Pod, node Node) []byte {
-	hosts := []byte("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
-	short, full := hostnames(pod, node)
-	if pod.Spec.HostNetwork {
-		short, full = pod.Spec.NodeName, ""
-	}
-	for _, address := range pod.Status.PodIPs {
-		hosts = fmt.Appendf(hosts, "%s\t%s\n", address.IP, strings.TrimSpace(full+"\t"+short))
+	hosts := []byte("# Kubernetes-managed hosts file (host network).\n" + strings.TrimRight(node.Hosts, "\n") + "\n")
+	if !pod.Spec.HostNetwork {
+		hosts = []byte("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+		short, full := hostnames(pod, node)
+		for _, address := range pod.Status.PodIPs {
+			hosts = fmt.Appendf(hosts, "%s\t%s\n", address.IP, strings.TrimSpace(full+"\t"+short))
+		}
 	}
 	for _, alias := range pod.Spec.HostAliases {
 		hosts = fmt.Appendf(hosts, "%s\t%s\n", alias.IP, strings.Join(alias.Hostnames, "\t"))
@@ -27,22 +29,8 @@ func Hosts(pod *corev1.Pod, node Node) []byte {
 
 // ParseResolver reads the text of a resolv.conf.
 func ParseResolver(text string) *cri.DNSConfig {
-	config := &cri.DNSConfig{}
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		if i := strings.IndexAny(line, "#;"); i >= 0 {
-			line = line[:i]
-		}
-		switch words := strings.Fields(line); {
-		case len(words) < 2:
-		case words[0] == "nameserver":
-			config.Servers = append(config.Servers, words[1])
-		case words[0] == "search":
-			config.Searches = slices.DeleteFunc(words[1:], func(domain string) bool { return domain == "." })
-		case words[0] == "options":
-			config.Options = append(config.Options, words[1:]...)
-		}
-	}
-	return config
+	config := resolvconf.Parse(text)
+	return &cri.DNSConfig{Servers: config.Servers, Searches: config.Searches, Options: config.Options}
 }
 
 // resolver applies the pod's dnsPolicy and dnsConfig.

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 )
@@ -24,11 +25,13 @@ const PodUIDLabel = "io.kubernetes.pod.uid"
 
 // A Node is what a pod takes from the node that it runs on.
 type Node struct {
-	ClusterDNS    []netip.Addr
-	ClusterDomain string
-	Resolver      *cri.DNSConfig // the node's own
-	Allocatable   corev1.ResourceList
-	LogDir        string
+	ClusterDNS            []netip.Addr
+	ClusterDomain         string
+	Resolver              *cri.DNSConfig // the node's own
+	Hosts                 string         // the text of its own /etc/hosts
+	Capacity, Allocatable corev1.ResourceList
+	SeccompDir            string
+	LogDir                string
 }
 
 // LogDir is the folder of a pod's logs, in the standard layout.
@@ -42,18 +45,34 @@ func LogFile(container string, attempt int32) string {
 }
 
 // Sandbox returns the configuration of a pod's sandbox.
-func Sandbox(pod *corev1.Pod, node Node) *cri.PodSandboxConfig {
+func Sandbox(pod *corev1.Pod, node Node, users Users) *cri.PodSandboxConfig {
 	config := &cri.PodSandboxConfig{
 		Metadata:     &cri.PodSandboxMetadata{Namespace: pod.Namespace, Name: pod.Name, Uid: string(pod.UID)},
-		Labels:       podLabels(pod),
+		Labels:       labels.Merge(pod.Labels, podLabels(pod)),
+		Annotations:  labels.Merge(pod.Annotations, labels.Set{SourceAnnotation: "api"}),
 		LogDirectory: LogDir(node.LogDir, pod),
 		DnsConfig:    resolver(pod, node),
 		Linux: &cri.LinuxPodSandboxConfig{
-			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod)},
-			Sysctls:         map[string]string{},
+			SecurityContext: &cri.LinuxSandboxSecurityContext{
+				NamespaceOptions: namespaces(pod, users), SelinuxOptions: seLinux(podSecurity(pod).SELinuxOptions),
+				Seccomp: &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault},
+			},
+			Resources: PodCgroup(pod),
+			Sysctls:   map[string]string{},
 		},
 	}
+	if Static(pod) {
+		config.Annotations[SourceAnnotation] = "file"
+	}
+	if len(pod.Spec.Overhead) > 0 {
+		config.Linux.Overhead = Cgroup(corev1.ResourceRequirements{Requests: pod.Spec.Overhead, Limits: pod.Spec.Overhead})
+	}
 	if !pod.Spec.HostNetwork {
+		for _, port := range HostPorts(pod) {
+			config.PortMappings = append(config.PortMappings, &cri.PortMapping{
+				Protocol: cri.Protocol(cri.Protocol_value[string(port.Protocol)]), ContainerPort: port.ContainerPort, HostPort: port.HostPort, HostIp: port.HostIP,
+			})
+		}
 		short, full := hostnames(pod, node)
 		config.Hostname = short
 		if ptr.Deref(pod.Spec.SetHostnameAsFQDN, false) {
@@ -61,7 +80,7 @@ func Sandbox(pod *corev1.Pod, node Node) *cri.PodSandboxConfig {
 		}
 	}
 	for _, sysctl := range podSecurity(pod).Sysctls {
-		config.Linux.Sysctls[sysctl.Name] = sysctl.Value
+		config.Linux.Sysctls[dotted(sysctl.Name)] = sysctl.Value
 	}
 	for c := range Containers(&pod.Spec) {
 		if c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false) {
@@ -69,6 +88,18 @@ func Sandbox(pod *corev1.Pod, node Node) *cri.PodSandboxConfig {
 		}
 	}
 	return config
+}
+
+// HostPorts returns the ports that a pod holds on its node.
+func HostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for c := range Containers(&pod.Spec) {
+		for _, port := range c.Ports {
+			if port.HostPort != 0 {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
 }
 
 // Containers yields the init containers, the regular ones and the ephemeral ones.
@@ -96,8 +127,8 @@ func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
 
 // Container returns the configuration of one run of a container, but for its
 // mounts. env is the result of Environment.
-func Container(pod *corev1.Pod, c *corev1.Container, attempt int32, image *cri.Image, env Env) (*cri.ContainerConfig, error) {
-	security, err := containerSecurity(pod, c, image)
+func Container(pod *corev1.Pod, c *corev1.Container, attempt int32, image *cri.Image, env Env, node Node, users Users) (*cri.ContainerConfig, error) {
+	security, err := containerSecurity(pod, c, image, node, users)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +143,7 @@ func Container(pod *corev1.Pod, c *corev1.Container, attempt int32, image *cri.I
 		Stdin:      c.Stdin,
 		StdinOnce:  c.StdinOnce,
 		Tty:        c.TTY,
-		Linux:      &cri.LinuxContainerConfig{Resources: limits(pod, c), SecurityContext: security},
+		Linux:      &cri.LinuxContainerConfig{Resources: containerResources(pod, c, node), SecurityContext: security},
 	}
 	config.Labels["io.kubernetes.container.name"] = c.Name
 	for _, variable := range env {
@@ -127,8 +158,25 @@ func podLabels(pod *corev1.Pod) map[string]string {
 	}
 }
 
-func namespaces(pod *corev1.Pod) *cri.NamespaceOption {
+// UserCount is how many users a pod has that does not share the node's.
+const UserCount = 1 << 16
+
+// Users is the first of the IDs that a pod's users have on the node, or zero if they are the node's own.
+type Users uint32
+
+// Mapping returns it as CRI takes it, for users and for groups.
+func (u Users) Mapping() []*cri.IDMapping {
+	if u == 0 {
+		return nil
+	}
+	return []*cri.IDMapping{{HostId: uint32(u), Length: UserCount}}
+}
+
+func namespaces(pod *corev1.Pod, users Users) *cri.NamespaceOption {
 	option := &cri.NamespaceOption{Network: cri.NamespaceMode_POD, Ipc: cri.NamespaceMode_POD, Pid: cri.NamespaceMode_CONTAINER}
+	if !ptr.Deref(pod.Spec.HostUsers, true) {
+		option.UsernsOptions = &cri.UserNamespace{Mode: cri.NamespaceMode_POD, Uids: users.Mapping(), Gids: users.Mapping()}
+	}
 	if pod.Spec.HostNetwork {
 		option.Network = cri.NamespaceMode_NODE
 	}
@@ -143,19 +191,6 @@ func namespaces(pod *corev1.Pod) *cri.NamespaceOption {
 	return option
 }
 
-// limits turns requests and limits into cgroup settings.
-func limits(pod *corev1.Pod, c *corev1.Container) *cri.LinuxContainerResources {
-	resources := Cgroup(c.Resources)
-	// When memory runs out, the kernel takes those who were promised least.
-	switch pod.Status.QOSClass {
-	case corev1.PodQOSBestEffort:
-		resources.OomScoreAdj = 1000
-	case corev1.PodQOSBurstable:
-		resources.OomScoreAdj = 900
-	}
-	return resources
-}
-
 // hostnames returns the pod's short name, and its full one if it has a subdomain.
 func hostnames(pod *corev1.Pod, node Node) (short, full string) {
 	short = cmp.Or(pod.Spec.Hostname, pod.Name)
@@ -164,4 +199,19 @@ func hostnames(pod *corev1.Pod, node Node) (short, full string) {
 		full = fmt.Sprintf("%s.%s.%s.svc.%s", short, pod.Spec.Subdomain, pod.Namespace, node.ClusterDomain)
 	}
 	return ptr.Deref(pod.Spec.HostnameOverride, short), full
+}
+
+// SourceAnnotation is on static pods and their mirrors.
+const SourceAnnotation = "kubernetes.io/config.source"
+
+// Static tells whether a pod comes from a file on the node. Only those have no
+// creation time, so no pod from the API can pass for one.
+func Static(pod *corev1.Pod) bool {
+	return pod.CreationTimestamp.IsZero() && pod.Annotations[SourceAnnotation] == "file"
+}
+
+// Critical tells whether a pod is never to be evicted.
+func Critical(pod *corev1.Pod) bool {
+	const systemCritical = 2_000_000_000
+	return Static(pod) || ptr.Deref(pod.Spec.Priority, 0) >= systemCritical
 }

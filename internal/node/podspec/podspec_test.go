@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 )
 
@@ -47,16 +48,66 @@ func TestResolver(t *testing.T) {
 	}
 }
 
-func TestSecuritySettingsThatCannotBeEnforcedStopThePod(t *testing.T) {
-	for field, security := range map[string]corev1.PodSecurityContext{
-		"appArmorProfile":     {AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}},
-		"localhostProfile":    {SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeLocalhost}},
-		"seLinuxOptions":      {SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"}},
-		"kernel.core_pattern": {Sysctls: []corev1.Sysctl{{Name: "kernel.core_pattern"}}},
+func TestSysctlsMustBeAllowedAndThePodsOwn(t *testing.T) {
+	for name, allowed := range map[string]bool{
+		"kernel/shm_rmid_forced": true, "kernel.msgmax": true, "net/ipv4/conf/eth0.1/forwarding": true, "net.core.somaxconn": true,
+		"kernel.core_pattern": false, "kernel.shmmax": false, "net.core.somaxconn2": false,
 	} {
-		err := Refusal(&corev1.Pod{Spec: corev1.PodSpec{SecurityContext: &security}})
-		if err == nil || !strings.Contains(err.Error(), field) {
-			t.Errorf("got %v, want a refusal that names %s", err, field)
+		pod := &corev1.Pod{Spec: corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: name}}}}}
+		unsafe := []string{"kernel.msg*", "net.ipv4.conf.eth0/1.*", "net/core/somaxconn"}
+		if err := CheckSysctls(pod, unsafe); (err == nil) != allowed {
+			t.Errorf("%s: got %v, want allowed = %v", name, err, allowed)
+		}
+		if pod.Spec.HostNetwork, pod.Spec.HostIPC = true, true; CheckSysctls(pod, unsafe) == nil {
+			t.Errorf("%s may be set in the host's namespaces", name)
+		}
+	}
+}
+
+func TestEnvFiles(t *testing.T) {
+	for text, want := range map[string]string{
+		"K=plain # all of it":               "plain # all of it",
+		"\ufeff# c\r\n\r\n  K='a $b'\r\n":   "a $b",
+		"J='x\nK=hidden\n' # c\nK='1\n2'\n": "1\n2",
+		"KK='x'\n":                          "not found",
+		"J='x'\nK\n":                        "line 2 is not KEY='value'",
+		"K='open\n":                         "line 1 has a quote that is not closed",
+		"K='a'b\n":                          "line 1 has text after its closing quote",
+	} {
+		got, found, err := lookUpEnvFile(text, "K")
+		if err != nil {
+			got = err.Error()
+		} else if !found {
+			got = "not found"
+		}
+		if got != want {
+			t.Errorf("%q gives %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestResources(t *testing.T) {
+	memory := func(amount string) corev1.ResourceList {
+		return corev1.ResourceList{"memory": resource.MustParse(amount)}
+	}
+	node := Node{Capacity: corev1.ResourceList{"memory": resource.MustParse("10Gi"), "hugepages-2Mi": resource.MustParse("8Mi"), "hugepages-1Gi": {}}}
+	sized := corev1.Container{Name: "sized", Resources: corev1.ResourceRequirements{Requests: memory("1Gi"), Limits: memory("2Gi")}}
+	for name, test := range map[string]struct {
+		spec                       corev1.PodSpec
+		podLimit, lastLimit, score int64 // of the last container
+	}{
+		"limits add up":            {corev1.PodSpec{Containers: []corev1.Container{sized, sized}}, 4 << 30, 2 << 30, 900},
+		"unless one has none":      {corev1.PodSpec{Containers: []corev1.Container{sized, {}}}, 0, 0, 999},
+		"the pod's own are shared": {corev1.PodSpec{Containers: []corev1.Container{sized, {}}, Resources: &corev1.ResourceRequirements{Requests: memory("5Gi"), Limits: memory("6Gi")}}, 6 << 30, 6 << 30, 800},
+		"a critical pod is spared": {corev1.PodSpec{Containers: []corev1.Container{{}}, PriorityClassName: "system-node-critical"}, 0, 0, -997},
+	} {
+		pod := &corev1.Pod{Spec: test.spec, Status: corev1.PodStatus{QOSClass: corev1.PodQOSBurstable}}
+		got := containerResources(pod, &pod.Spec.Containers[len(pod.Spec.Containers)-1], node)
+		if whole := PodCgroup(pod).MemoryLimitInBytes; whole != test.podLimit || got.MemoryLimitInBytes != test.lastLimit || got.OomScoreAdj != test.score {
+			t.Errorf("%s: the pod has %d and its container %v", name, whole, got)
+		}
+		if pages := got.HugepageLimits; len(pages) != 1 || pages[0].PageSize != "2MB" || pages[0].Limit != 0 {
+			t.Errorf("%s: a container that asked for no huge pages has the limits %v", name, pages)
 		}
 	}
 }

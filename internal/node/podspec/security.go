@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,19 +25,24 @@ func podSecurity(pod *corev1.Pod) corev1.PodSecurityContext {
 	return ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
 }
 
-func containerSecurity(pod *corev1.Pod, c *corev1.Container, image *cri.Image) (*cri.LinuxContainerSecurityContext, error) {
+func containerSecurity(pod *corev1.Pod, c *corev1.Container, image *cri.Image, node Node, users Users) (*cri.LinuxContainerSecurityContext, error) {
 	shared, own := podSecurity(pod), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	security := &cri.LinuxContainerSecurityContext{
-		NamespaceOptions:   namespaces(pod),
+		NamespaceOptions:   namespaces(pod, users),
 		Privileged:         ptr.Deref(own.Privileged, false),
 		ReadonlyRootfs:     ptr.Deref(own.ReadOnlyRootFilesystem, false),
 		NoNewPrivs:         !ptr.Deref(own.AllowPrivilegeEscalation, true),
 		RunAsUser:          number(cmp.Or(own.RunAsUser, shared.RunAsUser)),
 		RunAsGroup:         number(cmp.Or(own.RunAsGroup, shared.RunAsGroup)),
 		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
-		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile)),
+		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile), node.SeccompDir),
+		Apparmor:           appArmor(cmp.Or(own.AppArmorProfile, shared.AppArmorProfile)),
+		SelinuxOptions:     seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
 		MaskedPaths:        maskedPaths,
 		ReadonlyPaths:      readOnlyPaths,
+	}
+	if ptr.Deref(own.ProcMount, "") == corev1.UnmaskedProcMount {
+		security.MaskedPaths, security.ReadonlyPaths = nil, nil
 	}
 	if shared.FSGroup != nil {
 		security.SupplementalGroups = append(security.SupplementalGroups, *shared.FSGroup)
@@ -48,7 +54,14 @@ func containerSecurity(pod *corev1.Pod, c *corev1.Container, image *cri.Image) (
 		security.Capabilities = &cri.Capability{AddCapabilities: names(caps.Add), DropCapabilities: names(caps.Drop)}
 	}
 	if ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
-		return security, checkNonRoot(security.RunAsUser, image)
+		if err := checkNonRoot(security.RunAsUser, image); err != nil {
+			return nil, err
+		}
+	}
+	if security.RunAsGroup != nil && security.RunAsUser == nil { // CRI takes no group without a user
+		if security.RunAsUsername = image.Username; image.Username == "" {
+			security.RunAsUser = &cri.Int64Value{Value: image.GetUid().GetValue()}
+		}
 	}
 	return security, nil
 }
@@ -67,14 +80,64 @@ func checkNonRoot(user *cri.Int64Value, image *cri.Image) error {
 	return nil
 }
 
-func seccomp(profile *corev1.SeccompProfile) *cri.SecurityProfile {
+func seccomp(profile *corev1.SeccompProfile, dir string) *cri.SecurityProfile {
 	switch {
 	case profile == nil || profile.Type == corev1.SeccompProfileTypeUnconfined:
 		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Unconfined}
 	case profile.Type == corev1.SeccompProfileTypeRuntimeDefault:
 		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault}
 	}
+	return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Localhost, LocalhostRef: filepath.Join(dir, filepath.Join("/", ptr.Deref(profile.LocalhostProfile, "")))}
+}
+
+// appArmor leaves the choice to the runtime if the pod makes none.
+func appArmor(profile *corev1.AppArmorProfile) *cri.SecurityProfile {
+	switch {
+	case profile == nil:
+		return nil
+	case profile.Type == corev1.AppArmorProfileTypeUnconfined:
+		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Unconfined}
+	case profile.Type == corev1.AppArmorProfileTypeRuntimeDefault:
+		return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault}
+	}
 	return &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Localhost, LocalhostRef: ptr.Deref(profile.LocalhostProfile, "")}
+}
+
+func seLinux(options *corev1.SELinuxOptions) *cri.SELinuxOption {
+	if options == nil {
+		return nil
+	}
+	return &cri.SELinuxOption{User: options.User, Role: options.Role, Type: options.Type, Level: options.Level}
+}
+
+// Features are what a runtime may lack, and would then pass over in silence.
+type Features struct{ UserNamespaces, RecursiveReadOnly, StrictGroups bool }
+
+// Needs returns the features that a pod cannot do without, and whether it would use any.
+func Needs(pod *corev1.Pod) (needs Features, wants bool) {
+	needs.UserNamespaces = !ptr.Deref(pod.Spec.HostUsers, true)
+	needs.StrictGroups = ptr.Deref(podSecurity(pod).SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict
+	for c := range Containers(&pod.Spec) {
+		for _, mount := range c.VolumeMounts {
+			mode := ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled)
+			needs.RecursiveReadOnly = needs.RecursiveReadOnly || mode == corev1.RecursiveReadOnlyEnabled
+			wants = wants || mode == corev1.RecursiveReadOnlyIfPossible
+		}
+	}
+	return needs, wants || needs != Features{}
+}
+
+// Cover returns an error that names a need which these features do not meet.
+func (f Features) Cover(needs Features) error {
+	switch {
+	case needs.UserNamespaces && !f.UserNamespaces:
+		return errors.New("the pod's runtime does not support hostUsers: false")
+	case needs.RecursiveReadOnly && !f.RecursiveReadOnly:
+		return errors.New("the pod's runtime does not support recursiveReadOnly: Enabled")
+	case needs.StrictGroups && !f.StrictGroups:
+		return errors.New("the pod's runtime does not support supplementalGroupsPolicy: Strict")
+	}
+	return nil
 }
 
 func number(n *int64) *cri.Int64Value {

@@ -9,54 +9,47 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"cluster.local/proa/internal/node/diskuse"
 	"cluster.local/proa/internal/node/podspec"
 )
 
-// Use is a share of a file system.
-type Use struct{ Bytes, Inodes uint64 }
-
-func (u Use) plus(other Use) Use { return Use{u.Bytes + other.Bytes, u.Inodes + other.Inodes} }
-
 // Disk is what a pod has written.
 type Disk struct {
-	Roots, Logs map[string]Use // by container
-	Volumes     map[string]Use
+	Roots, Logs map[string]diskuse.Space // by container
+	Volumes     map[string]diskuse.Space
 	// Total leaves out the volumes that are kept in memory.
-	Total Use
+	Total diskuse.Space
 }
 
 // Disk walks a pod's files.
 func (c *Collector) Disk(ctx context.Context, pod Pod) Disk {
-	d := Disk{Roots: map[string]Use{}, Logs: map[string]Use{}, Volumes: map[string]Use{}}
-	walk := func(dir string) (u Use) {
-		u.Bytes, u.Inodes = occupied(dir)
-		return u
-	}
+	d := Disk{Roots: map[string]diskuse.Space{}, Logs: map[string]diskuse.Space{}, Volumes: map[string]diskuse.Space{}}
 	running, _ := pod.Runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
 		LabelSelector: map[string]string{podspec.PodUIDLabel: string(pod.UID)}, State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
 	}})
 	for _, container := range running.GetContainers() {
 		answer, _ := pod.Runtime.ContainerStats(ctx, &cri.ContainerStatsRequest{ContainerId: container.Id}) // it may have just gone
 		layer := answer.GetStats().GetWritableLayer()
-		d.Roots[container.Metadata.Name] = Use{layer.GetUsedBytes().GetValue(), layer.GetInodesUsed().GetValue()}
+		d.Roots[container.Metadata.Name] = diskuse.Space{Bytes: layer.GetUsedBytes().GetValue(), Inodes: layer.GetInodesUsed().GetValue()}
 	}
 	for container := range podspec.Containers(&pod.Spec) {
-		d.Logs[container.Name] = walk(filepath.Join(podspec.LogDir(c.LogDir, pod.Pod), container.Name))
-		d.Total = d.Total.plus(d.Logs[container.Name]).plus(d.Roots[container.Name])
+		d.Logs[container.Name] = diskuse.Of(filepath.Join(podspec.LogDir(c.LogDir, pod.Pod), container.Name))
+		d.Total.Add(d.Logs[container.Name])
+		d.Total.Add(d.Roots[container.Name])
 	}
 	for _, v := range pod.Spec.Volumes {
 		if dir, ok := pod.Volumes[v.Name]; ok {
-			d.Volumes[v.Name] = walk(dir)
+			d.Volumes[v.Name] = diskuse.Of(dir)
 		}
 		if v.ConfigMap != nil || v.EmptyDir != nil && v.EmptyDir.Medium == "" {
-			d.Total = d.Total.plus(d.Volumes[v.Name])
+			d.Total.Add(d.Volumes[v.Name])
 		}
 	}
 	return d
 }
 
 func addDisk(pod *statsapi.PodStats, d Disk, whole *statsapi.FsStats) {
-	share := func(u Use) *statsapi.FsStats {
+	share := func(u diskuse.Space) *statsapi.FsStats {
 		s := *whole
 		s.UsedBytes, s.InodesUsed = &u.Bytes, &u.Inodes
 		return &s

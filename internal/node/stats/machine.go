@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,33 +63,6 @@ func Filesystem(path string) (*statsapi.FsStats, error) {
 		Time: metav1.Now(), CapacityBytes: ptr.To(s.Blocks * block), AvailableBytes: ptr.To(s.Bavail * block), UsedBytes: ptr.To((s.Blocks - s.Bfree) * block),
 		Inodes: &s.Files, InodesFree: &s.Ffree, InodesUsed: ptr.To(s.Files - s.Ffree),
 	}, nil
-}
-
-// occupied returns what the files below dir take of its file system. Files come
-// and go meanwhile, so errors are passed over.
-func occupied(dir string) (bytes, inodes uint64) {
-	var device uint64
-	seen := map[uint64]bool{}
-	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, _ error) error {
-		if info == nil {
-			return nil
-		}
-		s := info.Sys().(*syscall.Stat_t)
-		if inodes == 0 {
-			device = s.Dev
-		}
-		switch {
-		case s.Dev != device && info.IsDir():
-			return fs.SkipDir
-		case s.Dev != device || seen[s.Ino]:
-			return nil
-		case s.Nlink > 1 && !info.IsDir():
-			seen[s.Ino] = true
-		}
-		bytes, inodes = bytes+uint64(s.Blocks)*512, inodes+1
-		return nil
-	})
-	return bytes, inodes
 }
 
 // machineCPU returns the nanoseconds that all processors have been busy, and when the machine started.

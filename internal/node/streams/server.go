@@ -6,18 +6,14 @@ import (
 	"net/http"
 
 	"cluster.local/proa/internal/node/agent"
-	"cluster.local/proa/internal/node/runtime"
 )
 
 // A Server answers for the pods of one agent.
-type Server struct {
-	pods    *agent.Agent
-	runtime *runtime.Runtime
-}
+type Server struct{ pods *agent.Agent }
 
 // Register adds the paths for an agent's pods.
-func Register(mux *http.ServeMux, pods *agent.Agent, rt *runtime.Runtime) {
-	s := &Server{pods, rt}
+func Register(mux *http.ServeMux, pods *agent.Agent) {
+	s := &Server{pods}
 	mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", s.logs)
 	mux.HandleFunc("/exec/{namespace}/{pod}/{container}", s.exec)
 	mux.HandleFunc("/attach/{namespace}/{pod}/{container}", s.attach)

@@ -1,18 +1,26 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/node/podspec"
 )
 
-func prepareEmptyDir(dir string, source *corev1.EmptyDirVolumeSource, group int) error {
+func (s *Set) prepareEmptyDir(dir string, pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
 		return err
 	}
@@ -21,24 +29,80 @@ func prepareEmptyDir(dir string, source *corev1.EmptyDirVolumeSource, group int)
 		return err
 	}
 	fresh := err == nil
-	if source.Medium == corev1.StorageMediumMemory && !mounted(dir) {
-		options := ""
-		if source.SizeLimit != nil && source.SizeLimit.Value() > 0 {
-			options = fmt.Sprintf("size=%d", source.SizeLimit.Value())
+	if source.Medium != "" && !mounted(dir) {
+		kind, options, err := s.mediumOf(pod, source)
+		if err != nil {
+			return err
 		}
-		if err := unix.Mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
-			return fmt.Errorf("mount tmpfs: %w", err)
+		if err := unix.Mount(kind, dir, kind, unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+			return fmt.Errorf("mount %s: %w", kind, err)
 		}
 		fresh = true
 	}
 	if !fresh {
 		return nil // it is the pod's now, owner and mode included
 	}
-	mode := uint32(ptr.Deref(source.Mode, 0o777))
+	mode, group := uint32(0o777), fsGroup(pod)
 	if group != noGroup {
-		mode |= unix.S_ISGID | 0o070
+		mode |= unix.S_ISGID
 	}
 	return errors.Join(os.Chown(dir, -1, group), unix.Chmod(dir, mode))
+}
+
+// mediumOf returns how to mount an emptyDir that is not on disk. One in memory
+// can hold no more than the pod may use.
+func (s *Set) mediumOf(pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) (kind, options string, err error) {
+	if source.Medium == corev1.StorageMediumMemory {
+		size := s.node.Allocatable.Memory().Value()
+		for _, limit := range []int64{podspec.PodCgroup(pod).MemoryLimitInBytes, cmp.Or(source.SizeLimit, &resource.Quantity{}).Value()} {
+			if limit > 0 {
+				size = min(size, limit)
+			}
+		}
+		return "tmpfs", fmt.Sprintf("size=%d", size), nil
+	}
+	named, _ := strings.CutPrefix(string(source.Medium), string(corev1.StorageMediumHugePagesPrefix))
+	wanted, unnamed := resource.ParseQuantity(named)
+	var sizes []int64
+	for name := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+		text, huge := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix)
+		if size, err := resource.ParseQuantity(text); huge && err == nil && (unnamed != nil || size.Equal(wanted)) {
+			sizes = append(sizes, size.Value())
+		}
+	}
+	if len(sizes) != 1 {
+		return "", "", fmt.Errorf("the medium %s must match one size of huge pages that the pod requests, and matches %d", source.Medium, len(sizes))
+	}
+	return "hugetlbfs", fmt.Sprintf("pagesize=%d", sizes[0]), nil
+}
+
+// ReadFile returns a small file from one of the pod's emptyDir volumes.
+func (s *Set) ReadFile(pod *corev1.Pod, volume, path string) ([]byte, error) {
+	const largest = 1 << 20
+	at := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume && v.EmptyDir != nil })
+	if at < 0 {
+		return nil, errors.New("the pod has no such emptyDir")
+	}
+	root, err := os.OpenRoot(s.path(pod.Spec.Volumes[at]))
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	// The pod could have left a device or a pipe there, which must not be opened.
+	place, err := root.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer place.Close()
+	if info, err := place.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > largest {
+		return nil, errors.New("it is not a regular file of at most 1 MiB")
+	}
+	file, err := os.Open(descriptorPath(place))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, largest))
 }
 
 func mounted(dir string) bool {
@@ -56,6 +120,29 @@ func unmount(path string) error {
 			return fmt.Errorf("unmount %s: %w", path, err)
 		}
 	}
+}
+
+// unmountBelow removes every mount inside a pod's folder: the node's own, and any
+// that a container has passed back.
+func unmountBelow(dir string) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	table, tableErr := os.ReadFile("/proc/self/mountinfo")
+	if err = errors.Join(err, tableErr); err != nil {
+		return err
+	}
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(string(table)) {
+		const mountPoint = 4
+		if point := unescape.Replace(strings.SplitN(line, " ", mountPoint+2)[mountPoint]); strings.HasPrefix(point, dir+"/") {
+			if err := unmount(point); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func prepareHostPath(source *corev1.HostPathVolumeSource) error {

@@ -9,36 +9,41 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
 )
 
-// MessageLimit is the most bytes of a termination message that are kept.
-const MessageLimit = 4096
+// A Run is one start of a container, with what its mounts depend on.
+type Run struct {
+	Container *corev1.Container
+	Attempt   int32
+	Env       podspec.Env
+	Images    map[string]string // the IDs of its image volumes, by name
+	Features  podspec.Features
+	Users     podspec.Users
+}
 
-// Mounts returns all that one run of a container mounts: its volumes, /etc/hosts
-// and its termination message. Prepare must have succeeded.
-func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, attempt int32, env podspec.Env) (mounts []*cri.Mount, err error) {
-	for i, m := range c.VolumeMounts {
-		at := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
-		if at < 0 {
-			return nil, fmt.Errorf("the pod has no volume %q", m.Name)
+var propagations = map[corev1.MountPropagationMode]cri.MountPropagation{
+	corev1.MountPropagationHostToContainer: cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER,
+	corev1.MountPropagationBidirectional:   cri.MountPropagation_PROPAGATION_BIDIRECTIONAL,
+}
+
+// Mounts returns all that a run mounts: its volumes, /etc/hosts and its
+// termination message. Prepare must have succeeded.
+func (s *Set) Mounts(pod *corev1.Pod, run Run) (mounts []*cri.Mount, err error) {
+	c, attempt := run.Container, run.Attempt
+	for i := range c.VolumeMounts {
+		mount, err := s.mount(pod, run, i)
+		if err != nil {
+			return nil, err
 		}
-		v := pod.Spec.Volumes[at]
-		path := s.path(v)
-		if sub := m.SubPath + env.Expand(m.SubPathExpr); sub != "" { // at most one of them is set
-			pinned := filepath.Join(s.disk, "volume-subpaths", c.Name, strconv.Itoa(i))
-			if err := pinSubPath(path, sub, pinned); err != nil {
-				return nil, fmt.Errorf("subPath %q of volume %q: %w", sub, v.Name, err)
-			}
-			path = pinned
-		}
-		writable := !m.ReadOnly && (v.EmptyDir != nil || v.HostPath != nil)
-		mounts = append(mounts, &cri.Mount{HostPath: path, ContainerPath: filepath.Join("/", m.MountPath), Readonly: !writable})
+		mounts = append(mounts, mount)
 	}
 	// These two are on disk because a container can make them grow.
 	for _, own := range []struct {
@@ -58,9 +63,40 @@ func (s *Set) Mounts(pod *corev1.Pod, c *corev1.Container, attempt int32, env po
 		if err := errors.Join(os.WriteFile(own.outside, own.data, own.mode), os.Chmod(own.outside, own.mode)); err != nil {
 			return nil, err
 		}
-		mounts = append(mounts, &cri.Mount{HostPath: own.outside, ContainerPath: own.inside})
+		mounts = append(mounts, &cri.Mount{HostPath: own.outside, ContainerPath: own.inside, SelinuxRelabel: true})
+	}
+	for _, mount := range mounts {
+		mount.UidMappings, mount.GidMappings = run.Users.Mapping(), run.Users.Mapping()
 	}
 	return mounts, nil
+}
+
+func (s *Set) mount(pod *corev1.Pod, run Run, i int) (*cri.Mount, error) {
+	m := run.Container.VolumeMounts[i]
+	at := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
+	if at < 0 {
+		return nil, fmt.Errorf("the pod has no volume %q", m.Name)
+	}
+	v := pod.Spec.Volumes[at]
+	sub := m.SubPath + run.Env.Expand(m.SubPathExpr) // at most one of them is set
+	if sub != "" && !filepath.IsLocal(sub) || slices.Contains(strings.Split(sub, "/"), "..") || sub == "" && m.SubPathExpr != "" {
+		return nil, fmt.Errorf("subPath %q of volume %q must be a relative path inside the volume", sub, v.Name)
+	}
+	mount := &cri.Mount{ContainerPath: filepath.Join("/", m.MountPath), Readonly: m.ReadOnly || v.EmptyDir == nil && v.HostPath == nil}
+	if v.Image != nil {
+		mount.Image, mount.ImageSubPath = &cri.ImageSpec{Image: run.Images[v.Name], UserSpecifiedImage: v.Image.Reference}, sub
+		return mount, nil
+	}
+	mount.HostPath, mount.SelinuxRelabel, mount.Propagation = s.path(v), v.HostPath == nil, propagations[ptr.Deref(m.MountPropagation, "")]
+	mount.RecursiveReadOnly = run.Features.RecursiveReadOnly && ptr.Deref(m.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled
+	if sub != "" {
+		pinned := filepath.Join(s.disk, "volume-subpaths", run.Container.Name, strconv.Itoa(i))
+		if err := pinSubPath(mount.HostPath, sub, pinned); err != nil {
+			return nil, fmt.Errorf("subPath %q of volume %q: %w", sub, v.Name, err)
+		}
+		mount.HostPath = pinned
+	}
+	return mount, nil
 }
 
 // messagePath alternates between two files: only the last two runs are reported.
@@ -69,22 +105,19 @@ func (s *Set) messagePath(container string, attempt int32) string {
 }
 
 // TerminationMessage returns what a run of a container left as its last words.
-func (s *Set) TerminationMessage(container string, attempt int32) string {
+func (s *Set) TerminationMessage(container string, attempt int32, limit int64) string {
 	file, err := os.Open(s.messagePath(container, attempt))
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	message, _ := io.ReadAll(io.LimitReader(file, MessageLimit))
+	message, _ := io.ReadAll(io.LimitReader(file, limit))
 	return string(message)
 }
 
 // pinSubPath mounts a part of a volume at target. It works from a descriptor,
 // because a running container could swap any part of the path for a link.
 func pinSubPath(volume, sub, target string) error {
-	if !filepath.IsLocal(sub) {
-		return errors.New("it must be a relative path inside the volume")
-	}
 	part, err := openOrMake(volume, sub)
 	if err != nil {
 		return err

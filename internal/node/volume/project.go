@@ -19,20 +19,20 @@ import (
 // asProjected sees ConfigMap, Secret and downward API volumes as what they are:
 // projected volumes with one source.
 func asProjected(v corev1.Volume) *corev1.ProjectedVolumeSource {
-	one := func(mode *int32, user *int64, source corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
-		return &corev1.ProjectedVolumeSource{DefaultMode: mode, DefaultUser: user, Sources: []corev1.VolumeProjection{source}}
+	one := func(mode *int32, source corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
+		return &corev1.ProjectedVolumeSource{DefaultMode: mode, Sources: []corev1.VolumeProjection{source}}
 	}
 	switch {
 	case v.ConfigMap != nil:
-		return one(v.ConfigMap.DefaultMode, v.ConfigMap.DefaultUser, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
+		return one(v.ConfigMap.DefaultMode, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
 			LocalObjectReference: v.ConfigMap.LocalObjectReference, Items: v.ConfigMap.Items, Optional: v.ConfigMap.Optional,
 		}})
 	case v.Secret != nil:
-		return one(v.Secret.DefaultMode, v.Secret.DefaultUser, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
+		return one(v.Secret.DefaultMode, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
 			LocalObjectReference: corev1.LocalObjectReference{Name: v.Secret.SecretName}, Items: v.Secret.Items, Optional: v.Secret.Optional,
 		}})
 	case v.DownwardAPI != nil:
-		return one(v.DownwardAPI.DefaultMode, v.DownwardAPI.DefaultUser, corev1.VolumeProjection{
+		return one(v.DownwardAPI.DefaultMode, corev1.VolumeProjection{
 			DownwardAPI: &corev1.DownwardAPIProjection{Items: v.DownwardAPI.Items},
 		})
 	}
@@ -45,11 +45,10 @@ type projection struct {
 	files map[string]file
 }
 
-func (p projection) add(path string, data []byte, mode *int32, user *int64) {
+func (p projection) add(path string, data []byte, mode *int32) {
 	p.files[path] = file{
 		data: data,
 		mode: fs.FileMode(ptr.Deref(cmp.Or(mode, p.DefaultMode), 0o644)).Perm(),
-		user: int(ptr.Deref(cmp.Or(user, p.DefaultUser), 0)),
 	}
 }
 
@@ -90,12 +89,12 @@ func (s *Set) addKeys(ctx context.Context, p projection, src source, items []cor
 	}
 	if len(items) == 0 {
 		for key, value := range data {
-			p.add(key, value, nil, nil)
+			p.add(key, value, nil)
 		}
 	}
 	for _, item := range items {
 		if value, ok := data[item.Key]; ok {
-			p.add(item.Path, value, item.Mode, item.User)
+			p.add(item.Path, value, item.Mode)
 		} else if !lenient {
 			return fmt.Errorf("%s/%s has no key %q", src.resource, src.name, item.Key)
 		}
@@ -114,7 +113,7 @@ func (s *Set) addFields(p projection, pod *corev1.Pod, items []corev1.DownwardAP
 		if err != nil {
 			return err
 		}
-		p.add(item.Path, []byte(value), item.Mode, item.User)
+		p.add(item.Path, []byte(value), item.Mode)
 	}
 	return nil
 }
@@ -143,6 +142,6 @@ func (s *Set) addToken(ctx context.Context, p projection, pod *corev1.Pod, volum
 		life := issued.Status.ExpirationTimestamp.Sub(now)
 		s.tokens[key] = token{value: issued.Status.Token, renew: now.Add(min(life/5*4, 24*time.Hour))}
 	}
-	p.add(want.Path, []byte(s.tokens[key].value), nil, want.User)
+	p.add(want.Path, []byte(s.tokens[key].value), nil)
 	return nil
 }

@@ -19,7 +19,6 @@ const currentLink = "..data"
 type file struct {
 	data []byte
 	mode fs.FileMode
-	user int
 }
 
 // publish makes dir show exactly these files. They are written to a folder of
@@ -54,7 +53,7 @@ func versionOf(files map[string]file) string {
 	hash := sha256.New()
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		f := files[path]
-		fmt.Fprintf(hash, "%q %o %d %d\n%s", path, f.mode, f.user, len(f.data), f.data)
+		fmt.Fprintf(hash, "%q %o %d\n%s", path, f.mode, len(f.data), f.data)
 	}
 	return fmt.Sprintf("..%x", hash.Sum(nil)[:12])
 }
@@ -87,7 +86,7 @@ func writeVersion(dir string, files map[string]file, group int) error {
 			f.mode |= 0o440
 		}
 		path = filepath.Join(dir, path)
-		if err := errors.Join(os.WriteFile(path, f.data, 0o600), os.Chown(path, f.user, group), os.Chmod(path, f.mode)); err != nil {
+		if err := errors.Join(os.WriteFile(path, f.data, 0o600), os.Chown(path, -1, group), os.Chmod(path, f.mode)); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -29,6 +28,7 @@ type Manager struct {
 	client             kubernetes.Interface
 	node               podspec.Node
 	sources            sourceWatches
+	choosingUsers      sync.Mutex
 }
 
 // NewManager returns a manager that keeps a folder for each pod in diskDir, and
@@ -91,7 +91,9 @@ func (s *Set) prepare(ctx context.Context, pod *corev1.Pod, v corev1.Volume) err
 	case v.HostPath != nil:
 		return prepareHostPath(v.HostPath)
 	case v.EmptyDir != nil:
-		return prepareEmptyDir(s.path(v), v.EmptyDir, fsGroup(pod))
+		return s.prepareEmptyDir(s.path(v), pod, v.EmptyDir)
+	case v.Image != nil:
+		return nil // the runtime mounts it
 	}
 	files, err := s.project(ctx, pod, v)
 	if err != nil {
@@ -133,13 +135,8 @@ func (s *Set) Remove() error {
 	}
 	clear(s.watched)
 	// What is mounted here may be a host path, whose files are not ours to delete.
-	for _, pattern := range []string{"volume-subpaths/*/*", "volumes/kubernetes.io~empty-dir/*"} {
-		points, _ := fs.Glob(os.DirFS(s.disk), pattern)
-		for _, point := range points {
-			if err := unmount(filepath.Join(s.disk, point)); err != nil {
-				return err
-			}
-		}
+	if err := unmountBelow(s.disk); err != nil {
+		return err
 	}
 	return errors.Join(os.RemoveAll(s.disk), os.RemoveAll(s.memory))
 }

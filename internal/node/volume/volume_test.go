@@ -52,7 +52,7 @@ func TestSubPathsStayInsideAndRemoveSparesTheHostsFiles(t *testing.T) {
 		allowed bool
 	}{{"absolute", false}, {"relative", false}, {"absolute/new", false}, {"../x", false}, {"new/folder", true}, {"inside", true}} {
 		c := &corev1.Container{Name: "c", VolumeMounts: []corev1.VolumeMount{{Name: "v", MountPath: "/v", SubPathExpr: "$(SUB)"}}}
-		if _, err := set.Mounts(pod, c, 0, podspec.Env{{Name: "SUB", Value: test.sub}}); (err == nil) != test.allowed {
+		if _, err := set.Mounts(pod, Run{Container: c, Env: podspec.Env{{Name: "SUB", Value: test.sub}}}); (err == nil) != test.allowed {
 			t.Errorf("subPath %q gave %v, want allowed = %v", test.sub, err, test.allowed)
 		}
 	}

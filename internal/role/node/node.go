@@ -4,7 +4,6 @@
 package node
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"net/http"
 	"net/netip"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/parts"
 )
 
@@ -21,6 +21,8 @@ const (
 	DefaultDataDir = "/var/lib/proa"
 	RunDir         = "/run/proa"
 	LogDir         = "/var/log/proa"
+	// DataLink leads to the data directory of the node that has RunDir.
+	DataLink = RunDir + "/data"
 	// Domain is the cluster's, in DNS.
 	Domain = "cluster.local"
 )
@@ -61,7 +63,7 @@ type Cluster struct {
 	Client      kubernetes.Interface // as the node
 	MeshClient  kubernetes.Interface
 	Informers   informers.SharedInformerFactory // the caller starts them
-	Certificate tls.Certificate                 // the node's, for serving
+	Certificate pki.Source                      // the node's, for serving
 	CAs         *x509.CertPool
 }
 
@@ -69,8 +71,6 @@ type Cluster struct {
 type Node struct {
 	// Endpoints are the kubelet's paths, with no check of who asks.
 	Endpoints http.Handler
-	// SetIPs tells the cluster that the node's addresses have changed.
-	SetIPs func([]netip.Addr)
 }
 
 type wiring struct {
@@ -90,5 +90,5 @@ func Wire(cfg Config, cluster Cluster, set *parts.Set) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
-	return w.wirePods(containers, images, network.ready)
+	return w.wirePods(containers, images, network)
 }

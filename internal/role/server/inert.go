@@ -4,7 +4,6 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	nodev1 "k8s.io/api/node/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,8 +19,6 @@ func inertKindWarnings(obj runtime.Object) []string {
 		return []string{"proa has no ingress controller of its own; this takes effect only if you run one"}
 	case *networkingv1.ServiceCIDR, *networkingv1.IPAddress:
 		return []string{"proa stores this, but takes cluster IPs only from the range that it started with"}
-	case *nodev1.RuntimeClass:
-		return []string{"proa's node has one runtime, and does not start a pod that names a RuntimeClass"}
 	case *resourcev1.DeviceClass, *resourcev1.ResourceClaim, *resourcev1.ResourceClaimTemplate, *resourcev1.ResourceSlice, *resourcev1.DeviceTaintRule:
 		return []string{"proa stores this, but allocates no devices"}
 	case *certificatesv1.ClusterTrustBundle, *certificatesv1.PodCertificateRequest:

@@ -1,0 +1,126 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	corev1 "k8s.io/api/core/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// An imageRecord knows when each image was last used, and who has shown a right to it.
+//
+// A repository that was pulled from with a login has a folder, with a file for
+// each login that worked. The folder is made before the pull, so no crash leaves
+// a private image open to all.
+type imageRecord struct {
+	dir string
+
+	mu   sync.Mutex
+	used map[string]time.Time // by ID
+}
+
+func digest(words ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", words)))
+}
+
+func (r *imageRecord) folder(image string) string {
+	if ref, err := name.ParseReference(image); err == nil {
+		image = ref.Context().Name()
+	}
+	return filepath.Join(r.dir, digest(image))
+}
+
+// proof takes nil for no login, which proves that the repository is public.
+func (r *imageRecord) proof(image string, login *cri.AuthConfig) string {
+	return filepath.Join(r.folder(image), digest(login.GetUsername(), login.GetPassword(), login.GetIdentityToken(), login.GetRegistryToken()))
+}
+
+func (r *imageRecord) guard(image string) error { return os.MkdirAll(r.folder(image), 0o700) }
+
+func (r *imageRecord) trust(image string, login *cri.AuthConfig) error {
+	return errors.Join(r.guard(image), os.WriteFile(r.proof(image, login), nil, 0o600))
+}
+
+// allows tells whether a pod with these logins could have pulled an image, under any of its names.
+func (r *imageRecord) allows(image *cri.Image, logins func() []*cri.AuthConfig) bool {
+	names := slices.Concat(image.RepoTags, image.RepoDigests)
+	return image.Pinned || slices.ContainsFunc(names, func(name string) bool {
+		proven := func(login *cri.AuthConfig) bool {
+			_, err := os.Stat(r.proof(name, login))
+			return err == nil
+		}
+		_, err := os.Stat(r.folder(name))
+		return errors.Is(err, fs.ErrNotExist) || proven(nil) || slices.ContainsFunc(logins(), proven)
+	})
+}
+
+// logins returns those for an image from the pod's pull secrets, in their order.
+func (w *worker) logins(ctx context.Context, pod *corev1.Pod, image string) (found []*cri.AuthConfig) {
+	for _, ref := range pod.Spec.ImagePullSecrets {
+		secret, err := w.sources(ctx, pod).Secret(ref.Name)
+		var logins map[string]authn.AuthConfig
+		if err == nil {
+			logins, err = parseLogins(secret)
+		}
+		if err != nil {
+			w.events.Eventf(pod, corev1.EventTypeWarning, "FailedToRetrieveImagePullSecret", "Unable to use image pull secret %s: %v", ref.Name, err)
+		} else if login, ok := loginFor(image, logins); ok {
+			found = append(found, &cri.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken})
+		}
+	}
+	return found
+}
+
+func parseLogins(secret map[string]string) (map[string]authn.AuthConfig, error) {
+	var config struct {
+		Auths map[string]authn.AuthConfig `json:"auths"`
+	}
+	var err error
+	if legacy, ok := secret[corev1.DockerConfigKey]; ok {
+		err = json.Unmarshal([]byte(legacy), &config.Auths)
+	} else {
+		err = json.Unmarshal([]byte(cmp.Or(secret[corev1.DockerConfigJsonKey], "{}")), &config)
+	}
+	return config.Auths, err
+}
+
+// loginFor picks the login with the longest key that covers the image. A key is
+// a registry, perhaps with wildcards, a scheme or the start of a repository.
+func loginFor(image string, logins map[string]authn.AuthConfig) (login authn.AuthConfig, found bool) {
+	ref, err := name.ParseReference(image)
+	if err != nil {
+		return login, false
+	}
+	longest := -1
+	for key, candidate := range logins {
+		host, prefix, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
+		if prefix = strings.Trim(prefix, "/"); prefix == "v1" || prefix == "v2" {
+			prefix = ""
+		}
+		if host == "docker.io" {
+			host = name.DefaultRegistry
+		}
+		// As paths, a wildcard matches within one label of the name.
+		sameHost, _ := path.Match(strings.ReplaceAll(host, ".", "/"), strings.ReplaceAll(ref.Context().RegistryStr(), ".", "/"))
+		covers := prefix == "" || strings.HasPrefix(ref.Context().RepositoryStr()+"/", prefix+"/")
+		if length := len(host) + len(prefix); sameHost && covers && length > longest {
+			login, longest = candidate, length
+		}
+	}
+	return login, longest >= 0
+}
