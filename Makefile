@@ -11,7 +11,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-scale test-programs clean
+.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-scale bench-endpoints test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -44,9 +44,10 @@ bin/critest:
 	go mod download $(CRI_TOOLS)
 	go test -C "$$(go env GOMODCACHE)/$(CRI_TOOLS)" -c -vet=off -o $(BIN)/critest ./cmd/critest
 
-# The runtime's tests and the node's scenarios, in an emulated guest with cgroup v2 and AppArmor.
+# The runtime's tests and the node's scenarios, in an emulated guest with cgroup v2, SELinux and AppArmor.
 test-cgroup2: test-programs
 	go test -c -o bin/ ./e2e ./internal/node/runtime
+	scripts/guest $(BIN) 'runtime.test -test.v -test.run SELinux' selinux
 	scripts/guest $(BIN) "runtime.test -test.v -cycles 10; e2e.test -test.v -test.parallel 2 -patience 5m -test.run '$(or $(ONLY),$(NODE_SCENARIOS))'"
 
 test-cycles: test-programs
@@ -71,6 +72,10 @@ bench: test-programs
 # 10,000 pods on 500 nodes, beside upstream's controller manager and scheduler.
 bench-scale: build
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/scale $(BIN)
+
+# An endpoint's change to its first packet at 5,000 Services, beside kube-proxy.
+bench-endpoints: build
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/endpoints $(BIN)
 
 clean:
 	rm -rf bin

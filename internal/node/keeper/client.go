@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -71,6 +72,10 @@ func (c *Client) call(ctx context.Context, kind wire.Kind, t Task) error {
 
 // request returns the connection on which the keeper has agreed.
 func (c *Client) request(ctx context.Context, kind wire.Kind, t Task) (*wire.Conn, error) {
+	data, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
 	var lost error
 	for range attempts {
 		if err := ctx.Err(); err != nil {
@@ -82,7 +87,7 @@ func (c *Client) request(ctx context.Context, kind wire.Kind, t Task) (*wire.Con
 		}
 		stop := context.AfterFunc(ctx, func() { conn.Close() })
 		var reply wire.Message
-		if lost = wire.SendJSON(conn, kind, t); lost == nil {
+		if lost = c.Program.Send(conn, kind, data); lost == nil {
 			reply, lost = conn.Receive()
 		}
 		stop()

@@ -43,7 +43,9 @@ const (
 	exitFile    = "exit.json"
 )
 
-// A connection carries one request, whose data is a Task, and a reply.
+// A connection carries one request, whose data is a Task, and a reply. The request's
+// file is the client's program, which builds the container: a keeper that has
+// outlived an upgrade would not know all that a spec asks for.
 // After the reply to attach, it carries streams.
 const (
 	startRequest wire.Kind = iota
@@ -175,10 +177,15 @@ func (k *keeper) serve(conn *wire.Conn) {
 func (k *keeper) handle(conn *wire.Conn, m wire.Message) error {
 	var spec Task
 	if err := json.Unmarshal(m.Data, &spec); err != nil {
-		return err
+		return errors.Join(err, m.File.Close())
 	}
-	t := k.task(spec, m.Kind == startRequest)
+	var program string
+	if m.Kind == startRequest && m.File != nil {
+		program = fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), m.File.Fd())
+	}
+	t := k.task(spec, program)
 	<-t.ready
+	m.File.Close()
 	if t.err != nil {
 		return t.err
 	}
@@ -209,7 +216,8 @@ func hangUp(conn *wire.Conn) <-chan struct{} {
 }
 
 // task returns the task, which it starts or adopts if this keeper does not have it yet.
-func (k *keeper) task(spec Task, mayStart bool) *task {
+// Without a program, it only adopts.
+func (k *keeper) task(spec Task, program string) *task {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if t := k.tasks[spec.Dir]; t != nil {
@@ -218,7 +226,7 @@ func (k *keeper) task(spec Task, mayStart bool) *task {
 	t := newTask(spec)
 	k.tasks[spec.Dir] = t
 	go func() {
-		t.run(mayStart)
+		t.run(program)
 		k.mu.Lock()
 		delete(k.tasks, spec.Dir)
 		k.mu.Unlock()

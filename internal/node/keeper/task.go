@@ -40,9 +40,9 @@ func newTask(spec Task) *task {
 }
 
 // run takes the task from wherever its records say it is to its end.
-func (t *task) run(mayStart bool) {
+func (t *task) run(program string) {
 	defer t.closeStreams()
-	wait, err := t.begin(mayStart)
+	wait, err := t.begin(program)
 	t.err = err
 	close(t.ready)
 	if wait == nil {
@@ -70,17 +70,17 @@ func (t *task) run(mayStart bool) {
 }
 
 // begin returns a function that waits for the task's exit code, or nil if it is not running.
-func (t *task) begin(mayStart bool) (wait func() (int, error), err error) {
+func (t *task) begin(program string) (wait func() (int, error), err error) {
 	if _, ended := ReadExit(t.Dir); ended {
 		return nil, nil
 	}
 	if started, ok := ReadStarted(t.Dir); ok {
 		return t.adopt(started.Process)
 	}
-	if !mayStart {
+	if program == "" {
 		return nil, errors.New("it has not been started")
 	}
-	child, err := t.start()
+	child, err := t.start(program)
 	if err != nil {
 		report(t.Cgroup.Kill())
 		return nil, wire.Save(filepath.Join(t.Dir, exitFile), Exit{Code: launch.StartFailure, At: time.Now().UnixNano(), Message: err.Error()})
@@ -91,7 +91,7 @@ func (t *task) begin(mayStart bool) (wait func() (int, error), err error) {
 	}, nil
 }
 
-func (t *task) start() (*launch.Child, error) {
+func (t *task) start(program string) (*launch.Child, error) {
 	theirs, err := t.makeStreams()
 	defer func() {
 		for _, stream := range theirs {
@@ -101,7 +101,7 @@ func (t *task) start() (*launch.Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	child, err := t.fork(theirs)
+	child, err := t.fork(program, theirs)
 	if err != nil {
 		return nil, err
 	}
@@ -122,9 +122,8 @@ func (t *task) start() (*launch.Child, error) {
 	return child, nil
 }
 
-func (t *task) fork(stdio [3]*os.File) (child *launch.Child, err error) {
-	// The keeper's own file is on a read-only mount: see Client.
-	options := launch.Options{Program: "/proc/self/exe", Mode: t.Mode, Dir: t.Dir, Stdio: stdio, Cgroup: t.Cgroup, Clone: t.Clone}
+func (t *task) fork(program string, stdio [3]*os.File) (child *launch.Child, err error) {
+	options := launch.Options{Program: program, Mode: t.Mode, Dir: t.Dir, Stdio: stdio, Cgroup: t.Cgroup, Clone: t.Clone}
 	if t.Mode == launch.OCIContainer {
 		options.Cgroup = cgroup.Group{} // the other runtime wants it empty
 	}

@@ -8,6 +8,8 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/node/wire"
 )
 
 const self = "/proc/self/exe"
@@ -67,6 +69,11 @@ func copyProgram(file string) error {
 	}
 	_, err = io.Copy(to, from)
 	return errors.Join(err, to.Chmod(0o555), to.Close())
+}
+
+// Send sends a message that carries the program.
+func (p *Program) Send(conn *wire.Conn, kind wire.Kind, data []byte) error {
+	return conn.Send(kind, data, p.fd)
 }
 
 // Path is a name by which this process's children can execute the program.

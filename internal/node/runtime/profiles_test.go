@@ -1,12 +1,15 @@
 package runtime_test
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -59,4 +62,34 @@ func TestAppArmor(t *testing.T) {
 	}
 	admin := security(&sc{Capabilities: &cri.Capability{AddCapabilities: []string{"SYS_ADMIN"}}})
 	equal(t, "the default", n.output(n.run(n.pod(), "mount -t tmpfs x /tmp 2>/dev/null || echo denied", admin)), "denied")
+}
+
+// TestSELinux shows labels under `make test-cgroup2`, which also boots a kernel with SELinux.
+func TestSELinux(t *testing.T) {
+	n := newNode(t)
+	pod, volume := n.pod(), t.TempDir()
+	with := func(o *cri.SELinuxOption) edit { return security(&sc{SelinuxOptions: o}) }
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err != nil {
+		equal(t, "without SELinux", n.output(n.run(pod, "echo ran", with(&cri.SELinuxOption{Type: "absent_t"}))), "ran")
+		return
+	}
+	_, err := n.tryCreate(pod, "true", with(&cri.SELinuxOption{Type: "absent_t"}))
+	wantError(t, err, "policy has no label")
+
+	const process, file = "system_u:system_r:container_t:s0:c1,c3", "system_u:object_r:container_file_t:s0:c1,c3"
+	outside := filepath.Join(t.TempDir(), "outside")
+	n.check(errors.Join(os.WriteFile(outside, nil, 0o644), os.WriteFile(volume+"/inside", nil, 0o644), os.Symlink(outside, volume+"/link")))
+	c := n.run(pod, idle, with(&cri.SELinuxOption{Level: "s0:c1,c3"}), mount(&cri.Mount{HostPath: volume, ContainerPath: "/v", SelinuxRelabel: true}))
+	equal(t, "the container and a command", n.exec(c, `cat /proc/1/attr/current /proc/self/attr/current | tr '\0' '\n'`), process+"\n"+process)
+	root := fmt.Sprintf("/proc/%d/root", n.process(c).ID.PID)
+	for path, want := range map[string]bool{root + "/bin/busybox": true, root + "/dev/null": true, root + "/etc/hostname": true, volume + "/inside": true, outside: false} {
+		label := make([]byte, 256)
+		must(unix.Getxattr(path, "security.selinux", label))
+		equal(t, "labelled "+path, strings.HasPrefix(string(label), file), want)
+	}
+	level := func(pod string) string {
+		return n.output(n.run(pod, "cat /proc/self/attr/current", with(&cri.SELinuxOption{Type: "container_t"})))
+	}
+	first := level(pod)
+	equal(t, "a pod's own categories", level(pod) == first && level(n.pod()) != first, true)
 }

@@ -2,12 +2,15 @@ package runtime
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cluster.local/proa/internal/node/launch"
 )
 
 // Every answer here is a copy, because callers share this process.
@@ -75,7 +78,15 @@ func (r *Runtime) ContainerStatus(ctx context.Context, req *cri.ContainerStatusR
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &cri.ContainerStatusResponse{Status: proto.CloneOf(c.Status)}, nil
+	response := &cri.ContainerStatusResponse{Status: proto.CloneOf(c.Status)}
+	if req.GetVerbose() && c.Status.State == cri.ContainerState_CONTAINER_RUNNING {
+		pid := c.process.PID
+		if c.OCIProgram != "" {
+			pid, _ = launch.OCIProcess(c.Task.Dir) // it may have just ended
+		}
+		response.Info = map[string]string{"info": fmt.Sprintf(`{"pid": %d}`, pid)} // where crictl's users look
+	}
+	return response, nil
 }
 
 // ListContainers lists the containers that match a filter, in no order.

@@ -48,7 +48,7 @@ func TestEditingAccountsGainsNothing(t *testing.T) {
 func TestTheProgramCannotBeWrittenThroughProc(t *testing.T) {
 	n := newNode(t)
 	n.run(n.pod(), idle)
-	// Every container's first process begins as this file.
+	// Every container's first process begins as the same file as the keeper.
 	var stat unix.Statfs_t
 	n.check(unix.Statfs(fmt.Sprintf("/proc/%d/exe", must(daemon.Find(n.cfg.RunDir, "keeper"))), &stat))
 	equal(t, "read-only", stat.Flags&unix.ST_RDONLY != 0, true)

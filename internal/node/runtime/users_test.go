@@ -22,7 +22,7 @@ func ownUsers(pid cri.NamespaceMode) func(*cri.PodSandboxConfig) {
 func TestUserNamespaces(t *testing.T) {
 	n := newNode(t)
 	pod := n.pod(ownUsers(cri.NamespaceMode_CONTAINER), func(c *cri.PodSandboxConfig) {
-		c.Linux.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1", "net.core.somaxconn": "77"}
+		c.Linux.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1", "net.ipv4.ip_default_ttl": "77"}
 	})
 	volume := t.TempDir()
 	n.check(os.Chmod(volume, 0o755))
@@ -38,7 +38,7 @@ func TestUserNamespaces(t *testing.T) {
 		{"mappings", `echo $$ $(id -u) $(cat /proc/self/uid_map /proc/self/gid_map) $(hostname)`, nil, "1 0 0 131072 65536 0 131072 65536 pod"},
 		{"owners", `touch /new; stat -c %u:%g / /bin/sh /new /dev /dev/shm /etc/resolv.conf /a /a/b /v/file | uniq`, []edit{mapped(false), imageVolume("data", "")}, "0:0"},
 		{"the image can be changed", `echo x >>/etc/passwd && chown 7 /etc/passwd && stat -c %u /etc/passwd`, nil, "7"},
-		{"sysctls", `cd /proc/sys; cat kernel/shm_rmid_forced net/core/somaxconn net/ipv4/ping_group_range | xargs`, nil, "1 77 0 65535"},
+		{"sysctls", `cd /proc/sys; cat kernel/shm_rmid_forced net/ipv4/ip_default_ttl net/ipv4/ping_group_range | xargs`, nil, "1 77 0 65535"},
 		{"a volume", `touch /a/b/made && chown 5:6 /a/b/made`, []edit{mapped(false)}, ""},
 		{"another user", `id -u >/dev/stdout; grep CapEff /proc/self/status`, []edit{security(&sc{RunAsUser: id(1000)})}, "1000\nCapEff:\t0000000000000000"},
 		{"restrictions", `wc -c </proc/keys; touch /x 2>&1`, []edit{security(&sc{MaskedPaths: []string{"/proc/keys"}, ReadonlyRootfs: true})}, "0\ntouch: /x: Read-only file system"},
