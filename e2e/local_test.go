@@ -1,13 +1,11 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -17,9 +15,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
-	"cluster.local/proa/internal/local"
 )
 
 // TestLocal runs scripts that make clusters of their own, in folders directly
@@ -32,14 +27,20 @@ func TestLocal(t *testing.T) {
 	commands := scriptCommands()
 	commands["proa"] = program("proa")
 	commands["crash"] = crash
+	commands["partition"], commands["writes"] = partition, writes
+	commands["machines"], commands["kernel"] = machines, kernel
 	commands["traces"] = traces
 	commands["publish"] = publish
+	commands["private-registry"] = privateRegistry
 	testscript.Run(t, testscript.Params{
-		Dir:  "testdata/local",
-		Cmds: commands,
+		Dir:       "testdata/local",
+		Cmds:      commands,
+		Condition: func(name string) (bool, error) { return os.Getenv(name) != "", nil },
 		Setup: func(env *testscript.Env) error {
+			env.Values[writerKey{}] = new(*writer)
 			env.Setenv("TOOLS", shared.archive("tools"))
 			env.Setenv("REGISTRY", registryHost)
+			env.Setenv("RECIPES", os.Getenv("RECIPES"))
 			env.Defer(func() {
 				records, _ := filepath.Glob(filepath.Join(env.WorkDir, "*", "cluster.json"))
 				for _, record := range records {
@@ -50,26 +51,6 @@ func TestLocal(t *testing.T) {
 			return err
 		},
 	})
-}
-
-// crash DIR ROLE... kills those processes of a cluster with SIGKILL, and waits for their end.
-func crash(ts *testscript.TestScript, _ bool, args []string) {
-	ts.Check(ts.Exec("proa", "status", "-o", "json", "--data-dir", args[0]))
-	var status local.Status
-	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &status))
-	for _, role := range args[1:] {
-		i := slices.IndexFunc(status.Processes, func(p local.Process) bool { return p.Role == role })
-		if i < 0 {
-			ts.Fatalf("the cluster has no %s", role)
-		}
-		pidfd, err := unix.PidfdOpen(status.Processes[i].PID, 0)
-		ts.Check(err)
-		ts.Check(unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0))
-		for n := 0; n <= 0; {
-			n, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
-		}
-		unix.Close(pidfd)
-	}
 }
 
 // traces ID prints whatever on the machine bears a cluster's ID, one to a line.

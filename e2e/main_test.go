@@ -2,12 +2,14 @@
 //
 //	twin   drive any cluster through a kubeconfig, and pass on upstream Kubernetes too
 //	proa   do the same, and need the mesh or something else that upstream lacks
+//	nodes  do the same on three nodes
 //	local  drive the proa command, each with clusters of its own
 //
 // docs/testing.md tells how to run and write them.
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,6 +41,7 @@ func (w world) archive(name string) string { return filepath.Join(w.work, name+"
 func foreign() bool { return os.Getenv(kubeconfigVariable) != "" }
 
 func TestMain(m *testing.M) {
+	flag.Parse()
 	code, err := runTests(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -75,7 +78,7 @@ func runTests(m *testing.M) (code int, err error) {
 		}
 		dir := filepath.Join(shared.work, "cluster")
 		defer stopCluster(dir, &code)
-		if err := run(shared.proa(), "up", "--data-dir", dir); err != nil {
+		if err := run(shared.proa(), "up", "--data-dir", dir, "--nodes", fmt.Sprint(*nodeCount)); err != nil {
 			return 0, err
 		}
 		shared.kubeconfig, load = filepath.Join(dir, "kubeconfig"), []string{shared.proa(), "image", "import", "--data-dir", dir}

@@ -33,13 +33,22 @@ func TestProa(t *testing.T) {
 // name is $NS, in the script's files as well.
 func runScenarios(t *testing.T, dir string) {
 	t.Parallel()
+	runScenariosOn(t, shared.kubeconfig, dir+"/*.txtar")
+}
+
+func runScenariosOn(t *testing.T, cluster string, patterns ...string) {
+	var files []string
+	for _, pattern := range patterns {
+		found, _ := filepath.Glob(pattern)
+		files = append(files, found...)
+	}
 	testscript.Run(t, testscript.Params{
-		Dir:  dir,
-		Cmds: scriptCommands(),
+		Files: files,
+		Cmds:  scriptCommands(),
 		Setup: func(env *testscript.Env) error {
 			namespace := "test-" + rand.String(8)
 			kubeconfig := filepath.Join(env.WorkDir, ".kubeconfig")
-			config, err := clientcmd.LoadFromFile(shared.kubeconfig)
+			config, err := clientcmd.LoadFromFile(cluster)
 			if err != nil {
 				return err
 			}

@@ -8,6 +8,9 @@
 //	tester greet PORT...       answers TCP and UDP with "HOSTNAME:PORT sees CLIENT"
 //	tester poll tcp|udp ADDRESS   asks such a server 30 times, and prints each different answer
 //	tester lookup ip|srv|ptr|cname NAME   prints what DNS says
+//	tester webhook DNS-NAME    refuses every admission review, on port 8443
+//	tester health FILE         serves gRPC's health check on port 9000, which passes while FILE exists
+//	tester devices NAME N      offers N devices as the resource NAME, to the node that it runs on
 //	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
 package main
 
@@ -49,6 +52,12 @@ func main() {
 		err = poll(args[1], args[2])
 	case len(args) == 3 && args[0] == "lookup":
 		err = lookUp(args[1], args[2])
+	case len(args) == 2 && args[0] == "webhook":
+		err = serveWebhook(args[1])
+	case len(args) == 2 && args[0] == "health":
+		err = serveHealth(args[1])
+	case len(args) == 3 && args[0] == "devices":
+		err = offerDevices(args[1], args[2])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

@@ -93,7 +93,7 @@ func (a *assembly) start(ctx context.Context) error {
 	if err := a.makeRoutes(ctx); err != nil {
 		return fmt.Errorf("assemble the API: %w", err)
 	}
-	a.handler = a.routes.GenericAPIServer.Handler
+	a.handler = a.caughtUp(a.routes.GenericAPIServer.Handler)
 	close(a.wired)
 
 	a.informers.Start(ctx.Done())
@@ -110,11 +110,11 @@ func (a *assembly) start(ctx context.Context) error {
 }
 
 func (a *assembly) makeParts(ctx context.Context) (err error) {
-	key, err := pki.LoadOrCreateKey(filepath.Join(a.config.DataDir, "service-account.key"))
+	key, err := pki.LoadOrCreateKey(filepath.Join(a.config.DataDir, TokenKeyFile))
 	if err != nil {
 		return fmt.Errorf("load the key for service account tokens: %w", err)
 	}
-	if a.proxy.CA, err = pki.LoadOrCreateAuthority(a.config.DataDir, "front-proxy-ca"); err != nil {
+	if a.proxy.CA, err = pki.LoadOrCreateAuthority(a.config.DataDir, frontProxyName); err != nil {
 		return fmt.Errorf("load the front proxy's authority: %w", err)
 	}
 	identity, err := a.proxy.Certificate()
@@ -128,12 +128,12 @@ func (a *assembly) makeParts(ctx context.Context) (err error) {
 	if a.policy, err = rbac.New(a.informers, nodeauth.NewAuthorizer(ctx, a.client, a.informers)); err != nil {
 		return err
 	}
-	a.registry, err = kinds.NewRegistry(kinds.Config{Store: a.objects, Authorizer: a.policy, TokenKey: key, ServiceCIDRs: a.config.ServiceCIDRs, Nodes: nodes})
+	a.registry, err = kinds.NewRegistry(kinds.Config{Store: a.objects, Authorizer: a.policy, TokenKey: key, ServiceCIDRs: a.config.ServiceCIDRs, Nodes: nodes, Tunnel: a.config.Tunnel})
 	if err != nil {
 		return err
 	}
 	a.registry.Tokens.Others = a.authentication.Issuers
-	a.backends, a.gate = backend.NewResolver(a.client, &a.usage), fairness.NewGate(ctx, a.client)
+	a.backends, a.gate = backend.NewResolver(a.client, &a.usage, a.config.Tunnel), fairness.NewGate(ctx, a.client)
 	a.aggregator, err = apiservice.New(apiservice.Config{Client: a.ownConfig(), Usage: &a.usage, Backends: a.backends, Identity: identity, Groups: a.config.Groups}, a.log)
 	return err
 }
@@ -150,7 +150,7 @@ func (a *assembly) admission(ctx context.Context) admission.Interface {
 		},
 	}
 	configured := hooks.Config{
-		Client: a.ownConfig(), Usage: &a.usage, Authorizer: authorizer.AuthorizerFunc(a.policy.Authorize), Services: a.backends,
+		Client: a.ownConfig(), Usage: &a.usage, Authorizer: authorizer.AuthorizerFunc(a.policy.Authorize), Services: a.backends, Clients: a.backends.ForWebhooks,
 		Namespace: func(ctx context.Context, name string) (*corev1.Namespace, error) {
 			return kinds.Get[*corev1.Namespace](ctx, a.registry, "", name)
 		},

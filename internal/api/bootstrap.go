@@ -150,11 +150,16 @@ func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: &port}},
 	}
+	ownEndpoints := refreshed(registry, endpoints, func(stored *corev1.Endpoints) { stored.Subsets = endpoints.Subsets })
+	ownSlice := refreshed(registry, slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports })
+	if s.config.Peering != nil || len(s.config.Etcd.Endpoints) > 0 { // PublishServers keeps them.
+		ownEndpoints.Refresh, ownSlice.Refresh = nil, nil
+	}
 	return []store.Seed{
 		registry.Seed(kinds.ClusterServiceCIDR(s.config.ServiceCIDRs)),
 		refreshed(registry, service, func(stored *corev1.Service) { stored.Spec.Ports = service.Spec.Ports }),
-		refreshed(registry, endpoints, func(stored *corev1.Endpoints) { stored.Subsets = endpoints.Subsets }),
-		refreshed(registry, slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports }),
+		ownEndpoints,
+		ownSlice,
 	}
 }
 

@@ -44,6 +44,7 @@ func (a *assembly) makeRoutes(ctx context.Context) (err error) {
 		CRDRESTOptionsGetter: store.Options{Store: a.objects, Codec: unstructured.UnstructuredJSONScheme},
 		MasterCount:          1,
 		ServiceResolver:      a.backends,
+		AuthResolverWrapper:  a.backends.ForWebhooks,
 	}}
 	if a.routes, err = config.Complete().New(genericserver.NewEmptyDelegateWithCustomHandler(notFound(a.registry))); err != nil {
 		return err
@@ -97,7 +98,7 @@ func (a *assembly) genericConfig(ctx context.Context) *genericserver.Recommended
 	c.MaxRequestsInFlight, c.MaxMutatingRequestsInFlight = 0, 0 // The gate takes their place.
 	c.BuildHandlerChainFunc = func(local http.Handler, c *genericserver.Config) http.Handler {
 		routed := a.withAggregatedGroups(a.aggregator.Wrap(a.builtIn.Wrap(local), c.Serializer))
-		return genericserver.DefaultBuildHandlerChain(a.gate.Wrap(routed, c.LongRunningFunc), c)
+		return withFilters(a.gate.Wrap(routed, c.LongRunningFunc), c)
 	}
 
 	c.RESTOptionsGetter = store.Options{Store: a.objects, Codec: crdCodec()}

@@ -18,7 +18,7 @@ func TestDiscoveryMatchesTheCompiledRoutes(t *testing.T) {
 	config := shared.config
 	config.DataDir = t.TempDir()
 	a := must(New(config, slog.New(slog.DiscardHandler)).newAssembly(t.Context()))(t)
-	a.objects = must(store.Open(t.Context(), t.TempDir(), &a.usage, a.log))(t)
+	a.objects = must(store.Open(t.Context(), store.Config{Dir: t.TempDir()}, &a.usage, a.log))(t)
 	defer a.objects.Close()
 	succeed(t, a.makeParts(t.Context()))
 	succeed(t, a.makeRoutes(t.Context()))

@@ -1,4 +1,4 @@
-// Package api serves the Kubernetes API from an embedded etcd.
+// Package api serves the Kubernetes API from etcd.
 //
 // Every request, from the network or from this process, passes the same
 // authentication, authorisation and admission. Nothing is served before the
@@ -25,8 +25,16 @@ import (
 
 	"cluster.local/proa/internal/api/apiservice"
 	"cluster.local/proa/internal/api/authn"
+	"cluster.local/proa/internal/api/backend"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/pki"
+)
+
+// The keys that a server makes in its data directory, and that all servers must share.
+const (
+	TokenKeyFile   = "service-account.key"
+	FrontProxyFile = frontProxyName + ".pem"
+	frontProxyName = "front-proxy-ca"
 )
 
 // Config describes an API server.
@@ -47,6 +55,12 @@ type Config struct {
 	// Peering and Etcd are the two ways to share the store with other servers.
 	Peering *store.Peering
 	Etcd    store.External
+	// Names are further DNS names and addresses for the serving certificate.
+	Names []string
+	// Tunnel, if set, is the way to nodes and pods.
+	Tunnel backend.Tunnel
+	// Front, if set, stands between the network and the API.
+	Front func(api http.Handler) http.Handler
 	// CRDs are stored at boot if absent, already established.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Warn, if set, is shown each object that is created or updated, other than
@@ -74,6 +88,7 @@ type Server struct {
 	usage     store.Usage
 	informers informers.SharedInformerFactory
 
+	store   *store.Store  // set before wired closes
 	handler http.Handler  // set before wired closes
 	wired   chan struct{} // the server's own clients may go ahead
 	ready   chan struct{} // everyone may
@@ -82,6 +97,9 @@ type Server struct {
 
 // New returns a server that has started nothing.
 func New(config Config, log *slog.Logger) *Server {
+	if config.Tunnel == nil {
+		config.Tunnel = backend.Direct{}
+	}
 	s := &Server{config: config, log: log, wired: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{})}
 	s.informers = newInformers(s.ownConfig())
 	return s
@@ -126,6 +144,11 @@ func (s *Server) run(ctx context.Context) error {
 		return err
 	}
 	defer a.objects.Close()
+	if s.store = a.objects; len(s.config.Etcd.Endpoints) > 0 {
+		if err := a.objects.Bind(ctx, s.config.CA.KeyID()); err != nil {
+			return err
+		}
+	}
 	a.objects.Encrypt(a.encryption)
 	var upkeep sync.WaitGroup
 	defer upkeep.Wait()
@@ -148,8 +171,12 @@ func (s *Server) serve(ctx context.Context, began time.Time) error {
 	if err != nil {
 		return err
 	}
+	handler := s.handler
+	if s.config.Front != nil {
+		handler = s.config.Front(handler)
+	}
 	server := &http.Server{
-		Handler:           s.handler,
+		Handler:           handler,
 		TLSConfig:         tlsConfig,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       authn.WithConnection,

@@ -33,7 +33,8 @@ func Main(args []string) int {
 	root.PersistentFlags().StringVar(&where.dir, "data-dir", "", "the cluster's folder (default "+local.Home+"/NAME)")
 	root.AddCommand(
 		upCommand(&where), downCommand(&where), statusCommand(&where), kubeconfigCommand(&where),
-		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(), apiServerCommand(),
+		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(), agentCommand(),
+		tokenCommand(&where), nodeCommand(&where), apiServerCommand(),
 	)
 	root.SetArgs(args)
 
@@ -52,17 +53,3 @@ func report(err error) (status int) {
 }
 
 func progress(step string) { fmt.Fprintln(os.Stderr, step) }
-
-// A location is how the user named a cluster.
-type location struct{ name, dir string }
-
-func (l *location) locate() (*local.Cluster, error) { return local.Locate(l.name, l.dir) }
-
-// load returns a cluster that exists.
-func (l *location) load() (*local.Cluster, error) {
-	cluster, err := l.locate()
-	if err != nil {
-		return nil, err
-	}
-	return cluster, cluster.Load()
-}

@@ -19,11 +19,19 @@ func downCommand(where *location) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "down",
-		Short:   "Stop a local cluster and its pods",
-		Long:    "Stop a local cluster and its pods. Its data stays for the next `proa up`, unless purged.",
+		Short:   "Stop a local cluster, or this machine's node, and its pods",
+		Long:    "Stop a local cluster, or this machine's node, and its pods, and remove all that they had in\nthe kernel. The data stays for the next start, unless purged.",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if own, err := where.machine(); err != nil {
+				return err
+			} else if own != nil {
+				if err = own.Down(cmd.Context(), grace, purge); err == nil {
+					reportDown("this machine's node", own.Dir, purge)
+				}
+				return err
+			}
 			cluster, err := where.locate()
 			if err != nil {
 				return err
@@ -42,10 +50,16 @@ func down(ctx context.Context, cluster *local.Cluster, grace time.Duration, purg
 		progress("there is no cluster in " + cluster.Dir + ", and so nothing to stop")
 	case err != nil:
 		return err
-	case purge:
-		progress("cluster " + cluster.Name + " is stopped and deleted")
 	default:
-		progress("cluster " + cluster.Name + " is stopped; its data is in " + cluster.Dir)
+		reportDown("cluster "+cluster.Name, cluster.Dir, purge)
 	}
 	return nil
+}
+
+func reportDown(what, dir string, purged bool) {
+	if purged {
+		progress(what + " is stopped and deleted")
+	} else {
+		progress(what + " is stopped; its data is in " + dir)
+	}
 }

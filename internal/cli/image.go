@@ -26,7 +26,7 @@ func imageCommand(where *location) *cobra.Command {
 			"On a local cluster, an imported image satisfies even imagePullPolicy: Always.",
 		Example: "  docker save app:1 | sudo proa image import -",
 		Args:    cobra.MinimumNArgs(1),
-		RunE:    where.forEach(importFile),
+		RunE:    where.forEach(where.importFile),
 	}, pullCommand(where), &cobra.Command{
 		Use:   "rm IMAGE...",
 		Short: "Remove images by name or ID; running containers keep their files",
@@ -66,7 +66,7 @@ func (l *location) forEach(do func(*cobra.Command, *image.Store, string) error) 
 	}
 }
 
-func importFile(cmd *cobra.Command, store *image.Store, path string) error {
+func (l *location) importFile(cmd *cobra.Command, store *image.Store, path string) error {
 	archive, shown := cmd.InOrStdin(), "standard input"
 	if path != "-" {
 		file, err := os.Open(path)
@@ -76,11 +76,11 @@ func importFile(cmd *cobra.Command, store *image.Store, path string) error {
 		defer file.Close()
 		archive, shown = file, path
 	}
-	return importArchive(cmd, store, archive, shown)
+	return l.importArchive(cmd, store, archive, shown)
 }
 
-func importArchive(cmd *cobra.Command, store *image.Store, archive io.Reader, shown string) error {
-	names, err := store.Import(cmd.Context(), archive)
+func (l *location) importArchive(cmd *cobra.Command, store *image.Store, archive io.Reader, shown string) error {
+	names, err := l.importer(store)(cmd.Context(), archive)
 	if err != nil {
 		return fmt.Errorf("%s: %w", shown, err)
 	}

@@ -13,11 +13,11 @@ func kubeconfigCommand(where *location) *cobra.Command {
 		Example: "  sudo proa kubeconfig > admin.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cluster, err := where.load()
+			path, err := where.kubeconfig()
 			if err != nil {
 				return err
 			}
-			data, err := os.ReadFile(cluster.Kubeconfig())
+			data, err := os.ReadFile(path)
 			if err != nil {
 				return err
 			}

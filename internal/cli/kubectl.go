@@ -95,12 +95,10 @@ func (l *location) aim(flags *genericclioptions.ConfigFlags) error {
 			return nil
 		}
 	}
-	if err := cluster.Load(); err != nil {
+	if *flags.KubeConfig, err = l.kubeconfig(); err != nil {
 		*flags.KubeConfig = os.DevNull // never some other cluster
-		return err
 	}
-	*flags.KubeConfig = cluster.Kubeconfig()
-	return nil
+	return err
 }
 
 // Upstream's build sets this with a linker flag, which a plain `go build` lacks.

@@ -47,7 +47,7 @@ SOURCE:DESTINATION. The image runs the first program, unless --cmd says otherwis
 				w.CloseWithError(err)
 				packed <- err
 			}()
-			err = importArchive(cmd, store, archive, spec.Name)
+			err = where.importArchive(cmd, store, archive, spec.Name)
 			archive.Close()
 			if packErr := <-packed; !errors.Is(packErr, io.ErrClosedPipe) {
 				err = cmp.Or(packErr, err)

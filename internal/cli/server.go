@@ -5,53 +5,51 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"cluster.local/proa/internal/daemon"
-	"cluster.local/proa/internal/flagfile"
-	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/server"
 )
 
-// serverCommand is what `up` runs inside a node's namespaces.
 func serverCommand() *cobra.Command {
-	cfg := server.Config{Node: node.Config{
-		DataDir: node.DefaultDataDir, IPs: make([]netip.Addr, 1), PodCIDRs: make([]netip.Prefix, 1), ServiceCIDRs: make([]netip.Prefix, 1),
-		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
-	}}
-	var config string
+	var cfg server.Config
 	cmd := &cobra.Command{
-		Use:    "server",
-		Short:  "Run the control plane and a node in the current namespaces",
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if config == "" {
-				return nil
-			}
-			return flagfile.Apply(cmd.Flags(), config)
-		},
+		Use:   "server",
+		Short: "Run the control plane and a node on this machine",
+		Long: `Run the control plane and a node on this machine, in its own network, until stopped.
+
+With no flags it begins a cluster, or goes on with the one in its data directory. With
+--server and --token it joins a cluster as one more server. It needs root. Pods outlive
+it; "proa down" stops them too.`,
+		Example: "  sudo proa server\n  sudo proa server --server https://192.0.2.1:6443 --token TOKEN",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return serve(func(ready func(), log *slog.Logger) error { return server.Run(cmd.Context(), cfg, ready, log) })
 		},
 	}
+	bindNode(cmd, &cfg.Node, &cfg.Joining)
 	flags := cmd.Flags()
-	flags.StringVar(&cfg.Node.Name, "node-name", "", "the node's name")
-	flags.TextVar(&cfg.Node.IPs[0], "node-ip", netip.Addr{}, "the node's address")
-	flags.TextVar(&cfg.Node.PodCIDRs[0], "pod-cidr", netip.Prefix{}, "the addresses of its pods")
-	flags.TextVar(&cfg.Node.ServiceCIDRs[0], "service-cidr", netip.Prefix{}, "the addresses of Services")
-	flags.StringVar(&cfg.Node.Cgroup, "cgroup", "proa", "the cgroup that holds its pods")
-	flags.StringVar(&cfg.Node.ResolvConf, "resolv-conf", "/etc/resolv.conf", "the file that names the upstream DNS servers")
-	flags.StringVar(&cfg.Node.Relay, "relay", "", "the socket of a local cluster's relay, through which images are pulled")
-	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "how many nodes to simulate")
-	flags.StringVar(&config, flagfile.Flag, "", "a YAML `FILE` whose keys are these flags")
-	flags.StringSliceVar(&cfg.LoadBalancerPool, "load-balancer-pool", nil, "addresses for LoadBalancer Services")
-	cfg.Node.Flags(flags)
-	for _, name := range []string{"node-name", "node-ip", "pod-cidr", "service-cidr"} {
-		cobra.CheckErr(cmd.MarkFlagRequired(name))
-	}
+	flags.Var(listOf(&cfg.Ranges.Pods, netip.ParsePrefix), "cluster-cidr", "the pods' range, a `CIDR` for each IP family (default 10.244.0.0/16, fd00:10:244::/56)")
+	flags.Var(listOf(&cfg.Ranges.Services, netip.ParsePrefix), "service-cidr", "the Services' range, a `CIDR` for each IP family (default 10.96.0.0/12, fd00:10:96::/112)")
+	flags.Var(listOf(&cfg.Names, server.ParseName), "tls-san", "a further DNS `NAME` or address at which clients reach the API (repeatable)")
+	flags.StringSliceVar(&cfg.LoadBalancerPool, "load-balancer-pool", nil, "addresses for LoadBalancer Services, as `CIDR` or FIRST-LAST (repeatable)")
+	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd-endpoints", nil, "keep objects in the etcd at these `URLS`, and not in an embedded one")
+	flags.StringVar(&cfg.Etcd.CAFile, "etcd-cafile", "", "the `FILE` with that etcd's authority")
+	flags.StringVar(&cfg.Etcd.CertFile, "etcd-certfile", "", "the `FILE` with the certificate to show it")
+	flags.StringVar(&cfg.Etcd.KeyFile, "etcd-keyfile", "", "the `FILE` with that certificate's key")
+	flags.DurationVar(&cfg.NodeCertificateLifetime, "node-certificate-lifetime", 30*24*time.Hour, "how long an agent's certificate lasts; it is renewed halfway")
+	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "add `N` nodes that report pods as running and run nothing, for scale tests")
+	flags.BoolVar(&cfg.ExpectPeers, "expect-servers", false, "be ready for more servers, which spares this one a restart when the second joins")
+	bindFiles(flags, &cfg.Files)
 	return cmd
+}
+
+func bindFiles(flags *pflag.FlagSet, files *server.Files) {
+	flags.StringVar(&files.Authentication, "authentication-config", "", "trust the OIDC issuers in this AuthenticationConfiguration `FILE`")
+	flags.StringVar(&files.AuditPolicy, "audit-policy-file", "", "write an audit log by the Policy in this `FILE`")
+	flags.StringVar(&files.Encryption, "encryption-provider-config", "", "encrypt stored objects by the EncryptionConfiguration in this `FILE`")
 }
 
 // apiServerCommand is what `up --api-only` runs. Descriptor 3 is its listener.
@@ -74,14 +72,4 @@ func apiServerCommand() *cobra.Command {
 			})
 		},
 	}
-}
-
-// serve runs a role, and tells whoever started it how that went.
-func serve(run func(ready func(), log *slog.Logger) error) error {
-	announce := daemon.Announcer()
-	err := run(func() { announce(nil) }, slog.New(slog.NewTextHandler(os.Stderr, nil)))
-	if err != nil {
-		announce(err)
-	}
-	return err
 }

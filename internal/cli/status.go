@@ -22,7 +22,7 @@ func statusCommand(where *location) *cobra.Command {
 			if output != "" && output != "json" {
 				return fmt.Errorf("there is no output format %q; use -o json, or leave it out for text", output)
 			}
-			cluster, err := where.locate()
+			cluster, err := where.load()
 			if err != nil {
 				return err
 			}
@@ -46,14 +46,17 @@ func printStatus(w io.Writer, status local.Status) error {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	state := status.State
 	if state != local.Running {
-		state += " (`proa up` starts it)"
+		state += " (`" + status.Remedy + "` starts it)"
 	}
 	fmt.Fprintf(table, "Cluster:\t%s\nState:\t%s\nData:\t%s\n", status.Name, state, status.DataDir)
 	if status.Subnet.IsValid() {
 		fmt.Fprintf(table, "Subnet:\t%s\n", status.Subnet)
 	}
+	if status.Server != "" {
+		fmt.Fprintf(table, "API:\t%s\n", status.Server)
+	}
 	if len(status.Processes) > 0 {
-		fmt.Fprintf(table, "API:\t%s\n\nROLE\tNODE\tPID\n", status.Server)
+		fmt.Fprint(table, "\nROLE\tNODE\tPID\n")
 	}
 	for _, process := range status.Processes {
 		fmt.Fprintf(table, "%s\t%s\t%d\n", process.Role, cmp.Or(process.Node, "-"), process.PID)

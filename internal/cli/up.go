@@ -26,9 +26,9 @@ func upCommand(where *location) *cobra.Command {
 		Short: "Create a local cluster, or start what of it is not running",
 		Long: `Create a local cluster, or start what of it is not running. All but --api-only needs root.
 
-It returns when the node is Ready. The cluster becomes the current context in your
+It returns when every node is Ready. The cluster becomes the current context in your
 kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
-		Example: "  sudo proa up\n  sudo proa up --name test -f app.yaml",
+		Example: "  sudo proa up\n  sudo proa up --name test --nodes 3 -f app.yaml",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,13 +60,14 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	flags.Uint16Var(&options.APIPort, "api-port", 0, "the API's `PORT` on 127.0.0.1 (default: a free one)")
 	flags.Uint16Var(&simulated, "simulated-nodes", 0, "add `N` nodes that report pods as running and run nothing, for scale tests")
 	flags.BoolVar(&options.APIOnly, "api-only", false, "run only the API, with no controllers and no node, in your own network; needs no root")
-	flags.StringVar(&options.AuthenticationConfig, "authentication-config", "", "trust the OIDC issuers in this AuthenticationConfiguration `FILE`")
-	flags.StringVar(&options.AuditPolicy, "audit-policy-file", "", "write an audit log by the Policy in this `FILE`")
-	flags.StringVar(&options.EncryptionConfig, "encryption-provider-config", "", "encrypt stored objects by the EncryptionConfiguration in this `FILE`")
+	flags.IntVar(&options.Nodes, "nodes", 0, "have `N` nodes, servers included (default: as many as it has, or one)")
+	flags.IntVar(&options.Servers, "servers", 0, "make `N` of the nodes servers; three survive the loss of one")
+	flags.Var(&options.IPFamily, "ip-family", "the `FAMILY` of a new cluster's addresses: ipv4, ipv6 or dual (default ipv4)")
+	bindFiles(flags, &options.Files)
 	flags.StringVar(&options.NodeConfig, "config", "", "give every node the options in this YAML `FILE`, whose keys are flags of proa agent")
-	cmd.MarkFlagsMutuallyExclusive("api-only", "config")
-	cmd.MarkFlagsMutuallyExclusive("api-only", "simulated-nodes")
-	cmd.MarkFlagsMutuallyExclusive("api-only", "subnet")
+	for _, flag := range []string{"config", "ip-family", "nodes", "servers", "simulated-nodes", "subnet"} {
+		cmd.MarkFlagsMutuallyExclusive("api-only", flag)
+	}
 	return cmd
 }
 

@@ -4,17 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/network/relay"
 )
+
+var errNoQuorum = errors.New("too few of the cluster's servers are running; start them with `proa node start` or `proa up`")
 
 // bootAPI starts the API alone, in the caller's own namespaces.
 func (c *Cluster) bootAPI(ctx context.Context, options Options) error {
@@ -24,15 +25,16 @@ func (c *Cluster) bootAPI(ctx context.Context, options Options) error {
 		return err
 	}
 	defer listener.Close()
+	m := c.Nodes[0]
 	if err := errors.Join(c.save(), c.writeKubeconfig()); err != nil {
 		return err
 	}
-	log, err := openLog(c.serverLog())
+	log, err := openLog(c.logPath(m))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := daemon.Command("api-server", c.serverDir(), c.nodeRunDir(), filepath.Dir(c.serverLog()), serviceCIDR.String())
+	cmd := daemon.Command("api-server", c.dataDir(m), c.nodeRunDir(m), c.logDir(m), serviceCIDR.String())
 	cmd.ExtraFiles = []*os.File{listener}
 	server, err := daemon.Start(cmd, log)
 	if err != nil {
@@ -41,168 +43,171 @@ func (c *Cluster) bootAPI(ctx context.Context, options Options) error {
 	return server.Wait(ctx)
 }
 
-func (c *Cluster) boot(ctx context.Context, options Options) error {
-	n, err := c.makeNode()
-	if err != nil {
-		return err
-	}
-	defer n.close()
-	options.Progress("starting the network and the server")
-	relay, err := c.startRelay(n, options)
-	if err != nil {
-		return err
-	}
-	server, err := c.startServer(n)
-	if err != nil {
-		return err
-	}
-	if err := c.writeKubeconfig(); err != nil {
-		return err
-	}
-	if err := relay.Wait(ctx); err != nil {
-		return err
-	}
-	return server.Wait(ctx)
-}
-
-// repair starts the parts that have died, around a node that lives.
-func (c *Cluster) repair(ctx context.Context, n *node, options Options) error {
-	if options.Subnet.IsValid() && options.Subnet != c.Subnet || options.APIPort != 0 && options.APIPort != c.APIPort {
-		return fmt.Errorf("the cluster is running with subnet %s and API port %d; run `proa down` first to change them", c.Subnet, c.APIPort)
-	}
-	relayPID, err := daemon.Find(c.relayRunDir(), "relay")
-	if err != nil {
-		return err
-	}
-	if theirs, err := os.Stat(fmt.Sprintf("/proc/%d/ns/net", relayPID)); err == nil {
-		if ours, err := os.Stat("/proc/self/ns/net"); err == nil && !os.SameFile(ours, theirs) {
-			return errors.New("the cluster was started in another network namespace; run this there, or run `proa down` first")
+// converge starts whatever the wanted nodes lack, from nothing or after any crash.
+func (c *Cluster) converge(ctx context.Context, wanted []member, options Options) error {
+	nodes := map[member]*node{}
+	defer func() {
+		for _, n := range nodes {
+			n.close()
+		}
+	}()
+	var made []member
+	for _, m := range c.Nodes {
+		n := c.findNode(m)
+		if n == nil && slices.Contains(wanted, m) {
+			err := c.stopNodes(ctx, []member{m}, 0) // Its containers may have outlived all its processes.
+			if err == nil {
+				n, err = c.makeNode(m)
+			}
+			if err != nil {
+				return err
+			}
+			made = append(made, m)
+		}
+		if n != nil {
+			nodes[m] = n
 		}
 	}
-	if relayPID == 0 || !c.published() {
-		options.Progress("starting the network")
-		if err := errors.Join(daemon.Stop(c.relayRunDir(), "relay", stopGrace), c.unlinkHost()); err != nil {
-			return err
-		}
-		options.Subnet = c.Subnet
-		relay, err := c.startRelay(n, options)
-		if err != nil {
-			return err
-		}
-		if err := relay.Wait(ctx); err != nil {
-			return err
-		}
-	}
-	if err := c.writeKubeconfig(); err != nil || c.answers(ctx) {
-		return err
-	}
-	options.Progress("starting the server")
-	if err := daemon.Stop(c.nodeRunDir(), "server", stopGrace); err != nil {
-		return err
-	}
-	server, err := c.startServer(n)
+	relay, err := c.connect(nodes, made, options)
 	if err != nil {
 		return err
 	}
-	return server.Wait(ctx)
-}
-
-func (c *Cluster) startRelay(n *node, options Options) (*daemon.Launch, error) {
-	api, err := c.publishAPI(options.APIPort)
-	if err != nil {
-		return nil, err
-	}
-	defer api.Close()
-	ns, err := c.makeSwitch(options.Subnet, n)
-	if err != nil {
-		return nil, err
-	}
-	defer ns.Close()
-	if err := c.save(); err != nil {
-		return nil, err
-	}
-	log, err := openLog(c.path("relay.log"))
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	cmd := daemon.Command("relay", c.relayRunDir(), c.Subnet.String(), netip.AddrPortFrom(c.nodeIP(), serverPort).String())
-	cmd.ExtraFiles = []*os.File{ns, api}
-	return daemon.Start(cmd, log)
-}
-
-// publishAPI listens on loopback: at the wanted port, or else the last one used, or else any.
-func (c *Cluster) publishAPI(wanted uint16) (*os.File, error) {
-	ports := []uint16{c.APIPort, 0}
-	if wanted != 0 {
-		ports = []uint16{wanted}
-	}
-	if lo, err := net.InterfaceByIndex(1); err == nil && lo.Flags&net.FlagUp == 0 {
-		if err := raiseLoopback(); err != nil { // as in a network namespace that is brand new
-			return nil, fmt.Errorf("bring up the loopback link: %w", err)
-		}
-	}
-	var err error
-	for _, port := range ports {
-		var listener *net.TCPListener
-		if listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port)}); err == nil {
-			defer listener.Close()
-			c.APIPort = listener.Addr().(*net.TCPAddr).AddrPort().Port()
-			return listener.File()
-		}
-	}
-	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("port %d of 127.0.0.1 is in use; choose a free one with --api-port", wanted)
-	}
-	return nil, fmt.Errorf("publish the API: %w", err)
-}
-
-// published tells whether the relay's link and port are both there.
-func (c *Cluster) published() bool {
-	conn, err := net.DialTimeout("tcp", c.apiAddress(), time.Second)
-	if err != nil {
-		return false
-	}
-	conn.Close()
-	return c.hostLink() != nil
-}
-
-func (c *Cluster) startServer(n *node) (*daemon.Launch, error) {
-	// Made here, so that the kubeconfig can be written while the server starts.
+	// Made here, so that the kubeconfig can be written while the servers start.
 	if _, err := c.authority(); err != nil {
-		return nil, err
+		return err
 	}
-	log, err := openLog(c.serverLog())
+	idle := filter(wanted, func(m member) bool { return !c.runs(m) })
+	newcomers := filter(idle, func(m member) bool { return !c.joined(m) })
+	launches, err := c.launch(nodes, filter(idle, c.joined), "", options)
+	if err := errors.Join(err, c.writeKubeconfig()); err != nil {
+		return err
+	}
+	if !c.hasQuorum(idle...) {
+		options.Progress("not waiting, as too few servers are running for a node to become Ready")
+		launches = nil
+	}
+	if err := awaitAll(ctx, append(relay, launches...)); err != nil || len(newcomers) == 0 {
+		return err
+	}
+	return c.admit(ctx, nodes, newcomers, options)
+}
+
+// hasQuorum tells whether most servers are running, or are among those starting.
+func (c *Cluster) hasQuorum(starting ...member) bool {
+	servers := c.servers()
+	return 2*len(filter(servers, func(m member) bool { return c.runs(m) || slices.Contains(starting, m) })) > len(servers)
+}
+
+// admit has new nodes join as any machine would: agents side by side, servers in turn.
+func (c *Cluster) admit(ctx context.Context, nodes map[member]*node, newcomers []member, options Options) error {
+	if !c.hasQuorum() {
+		return errNoQuorum
+	}
+	admin, err := join.NewAdmin(c.Kubeconfig())
 	if err != nil {
+		return err
+	}
+	servers := filter(newcomers, func(m member) bool { return m.Server })
+	token, err := admin.CreateToken(ctx, len(servers) > 0, startTimeout)
+	if err != nil {
+		return fmt.Errorf("make a token for the new nodes: %w", err)
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = admin.DeleteToken(ctx, token.ID) // or else it expires
+	}()
+	agents, err := c.launch(nodes, filter(newcomers, func(m member) bool { return !m.Server }), token.Text(), options)
+	if err != nil {
+		return err
+	}
+	for i := range servers {
+		server, err := c.launch(nodes, servers[i:i+1], token.Text(), options)
+		if err == nil {
+			err = awaitAll(ctx, server)
+		}
+		if err := errors.Join(err, c.tellRelay(c.servers())); err != nil {
+			return err
+		}
+	}
+	return awaitAll(ctx, agents)
+}
+
+// awaitAll returns at the first failure, since the others may be waiting for the one that failed.
+func awaitAll(ctx context.Context, launches []*daemon.Launch) error {
+	verdicts := make(chan error, len(launches))
+	for _, launch := range launches {
+		go func() { verdicts <- launch.Wait(ctx) }()
+	}
+	for range launches {
+		if err := <-verdicts; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// launch starts the main process of each member, with a token if it has yet to join.
+func (c *Cluster) launch(nodes map[member]*node, members []member, token string, options Options) (launches []*daemon.Launch, err error) {
+	for _, m := range members {
+		options.Progress("starting the " + m.role() + " of " + m.name())
+		args, err := c.arguments(m, token)
+		if err != nil {
+			return nil, err
+		}
+		log, err := openLog(c.logPath(m))
+		if err != nil {
+			return nil, err
+		}
+		launch, err := nodes[m].start(daemon.Command(m.role(), args...), log)
+		if log.Close(); err != nil {
+			return nil, err
+		}
+		launches = append(launches, launch)
+	}
+	return launches, nil
+}
+
+// arguments returns a node's flags, and puts the files that they name in its /run.
+func (c *Cluster) arguments(m member, token string) ([]string, error) {
+	args := []string{
+		"--node-name", m.name(), "--cgroup", c.cgroupName(m),
+		"--resolv-conf", nodeResolvConf, "--relay", filepath.Join(nodeRelayDir, relay.PullSocket),
+	}
+	config, err := os.ReadFile(c.path(nodeConfigFile))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	defer log.Close()
-	config := ""
-	if exists(filepath.Join(c.serverDir(), nodeConfigFile)) {
-		config = "/var/lib/proa/" + nodeConfigFile
+	for flag, content := range map[string]string{"config": string(config), "token-file": token} {
+		if content != "" {
+			if err := os.WriteFile(filepath.Join(c.nodeRunDir(m), flag), []byte(content), 0o600); err != nil {
+				return nil, err
+			}
+			args = append(args, "--"+flag, "/run/proa/"+flag)
+		}
 	}
-	return n.start(daemon.Command("server", "--config", config,
-		"--node-name", nodeName, "--node-ip", c.nodeIP().String(),
-		"--pod-cidr", podCIDR.String(), "--service-cidr", serviceCIDR.String(),
-		"--load-balancer-pool", addressIn(c.Subnet, 200).String()+"-"+addressIn(c.Subnet, 250).String(),
-		"--cgroup", c.cgroupName(),
-		"--simulated-nodes", fmt.Sprint(c.SimulatedNodes),
-		"--resolv-conf", nodeResolvConf, "--relay", filepath.Join(nodeRelayDir, relay.PullSocket),
-	), log)
+	for _, server := range c.servers() {
+		if server != m {
+			args = append(args, "--server", c.serverAddress(server))
+		}
+	}
+	if !m.Server {
+		return args, nil // It finds its addresses as on a real machine.
+	}
+	var ips []string
+	for _, subnet := range c.podSubnets() {
+		ips = append(ips, addressIn(subnet, m.lastByte()).String())
+		args = append(args, "--load-balancer-pool", addressIn(subnet, firstPoolByte).String()+"-"+addressIn(subnet, lastPoolByte).String())
+	}
+	if slices.ContainsFunc(c.Nodes, func(other member) bool { return other.Server && other != m }) {
+		args = append(args, "--expect-servers")
+	}
+	return append(args, "--node-ip", strings.Join(ips, ","), "--simulated-nodes", fmt.Sprint(c.SimulatedNodes)), nil
 }
-
-// cgroupName is the same at every start, and differs in a copy of the data directory.
-func (c *Cluster) cgroupName() string {
-	var dir unix.Stat_t
-	_ = unix.Stat(c.Dir, &dir) // it is locked, and so there
-	return fmt.Sprintf("proa-%s-%x-%s", c.ID, dir.Ino, nodeName)
-}
-
-func (c *Cluster) nodeIP() netip.Addr { return addressIn(c.Subnet, nodeByte) }
-func (c *Cluster) apiAddress() string { return fmt.Sprintf("127.0.0.1:%d", c.APIPort) }
-func (c *Cluster) serverDir() string  { return c.path("nodes", nodeName, "lib", "proa") }
-func (c *Cluster) serverLog() string  { return c.path("nodes", nodeName, "log", "proa", "server.log") }
 
 func openLog(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

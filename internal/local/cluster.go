@@ -1,11 +1,12 @@
 // Package local runs a cluster on one machine, and leaves the machine alone.
 //
-// A node is the ordinary server role in network and mount namespaces of its own.
+// A node is the ordinary server or agent role in network and mount namespaces of its own.
 // Only the cluster's processes hold those namespaces, so the host gains no mount,
 // and a cluster can be found again from any mount namespace. Its data directory:
 //
 //	cluster.json     the format version, and what was chosen at creation
 //	kubeconfig       the administrator's
+//	config.yaml      the options of every node, if any
 //	relay.log
 //	images/          shared by all nodes
 //	nodes/NAME/lib   the node's /var/lib
@@ -37,9 +38,8 @@ const (
 	// Home holds the clusters that are not given a data directory.
 	Home = "/var/lib/proa-local"
 	// format is the version of the data directory's layout and content.
-	format     = 1
+	format     = 2
 	recordFile = "cluster.json"
-	nodeName   = "node1"
 )
 
 // ErrNoCluster reports that a data directory holds no cluster.
@@ -57,7 +57,10 @@ type record struct {
 	// ID tells this cluster's link and cgroups from those of its namesakes.
 	ID      string `json:"id"`
 	APIOnly bool   `json:"apiOnly,omitzero"`
-	// SimulatedNodes is how many it has beside the real one.
+	// Nodes begin with a server. Format 1 had only that one.
+	Nodes    []member `json:"nodes"`
+	IPFamily IPFamily `json:"ipFamily,omitempty"`
+	// SimulatedNodes is how many it has beside the real ones.
 	SimulatedNodes uint16 `json:"simulatedNodes,omitzero"`
 	// What it had when it last ran, and gets again if they are free.
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
@@ -126,12 +129,15 @@ func (c *Cluster) Load() error {
 	} else if err != nil || stored.Format < 1 || len(validation.IsDNS1123Label(stored.ID)) > 0 {
 		return fmt.Errorf("%s is damaged (%w); restore it from a backup", c.path(recordFile), cmp.Or(err, errors.New("no format or id")))
 	}
+	if len(stored.Nodes) == 0 {
+		stored.Nodes = []member{{1, true}}
+	}
 	c.record = stored
 	return nil
 }
 
 // create begins a new cluster, in a folder that holds nothing else.
-func (c *Cluster) create(apiOnly bool) error {
+func (c *Cluster) create(options Options) error {
 	entries, err := os.ReadDir(c.Dir)
 	if err != nil {
 		return err
@@ -141,11 +147,12 @@ func (c *Cluster) create(apiOnly bool) error {
 			return fmt.Errorf("%s holds other files, such as %q; choose a new or empty folder with --data-dir", c.Dir, name)
 		}
 	}
-	c.Format, c.ID, c.APIOnly = format, rand.String(10), apiOnly
+	c.ID, c.APIOnly, c.IPFamily, c.Nodes = rand.String(10), options.APIOnly, options.IPFamily, []member{{1, true}}
 	return c.save()
 }
 
 func (c *Cluster) save() error {
+	c.Format = format
 	data, err := json.MarshalIndent(c.record, "", "  ")
 	if err != nil {
 		return err

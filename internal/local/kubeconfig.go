@@ -17,14 +17,13 @@ import (
 
 	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/role/server"
 )
 
 // Context is the cluster's name in kubeconfigs.
 func (c *Cluster) Context() string { return "proa-" + c.Name }
 
-func (c *Cluster) authority() (*pki.Authority, error) {
-	return pki.LoadOrCreateAuthority(filepath.Join(c.serverDir(), "pki"), "ca")
-}
+func (c *Cluster) authority() (*pki.Authority, error) { return server.Authority(c.dataDir(c.Nodes[0])) }
 
 // writeKubeconfig gives the administrator a fresh certificate.
 func (c *Cluster) writeKubeconfig() error {
@@ -32,25 +31,7 @@ func (c *Cluster) writeKubeconfig() error {
 	if err != nil {
 		return err
 	}
-	pair, err := ca.Issue(pki.Subject{Name: "proa-admin", Groups: []string{"system:masters"}})
-	if err != nil {
-		return err
-	}
-	cert, key, err := pki.EncodePEM(pair)
-	if err != nil {
-		return err
-	}
-	name := c.Context()
-	data, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + c.apiAddress(), CertificateAuthorityData: ca.CertPEM()}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: cert, ClientKeyData: key}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		CurrentContext: name,
-	})
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(c.Kubeconfig(), data, 0o600)
+	return server.WriteKubeconfig(ca, c.Kubeconfig(), c.Context(), c.apiAddress())
 }
 
 // AddContext puts the cluster in the invoking user's kubeconfig, as its current

@@ -19,9 +19,6 @@ const (
 	nodeResolvConf = "/run/proa/resolv.conf"
 )
 
-// nodeRoles are the processes that live in a node's namespaces.
-var nodeRoles = []string{"server", "keeper", "proxy"}
-
 // A node is a pair of open namespaces.
 type node struct{ net, mnt *os.File }
 
@@ -42,12 +39,12 @@ func (n *node) close() {
 }
 
 // findNode returns the namespaces of any process of the node, or nil if none lives.
-func (c *Cluster) findNode() *node {
+func (c *Cluster) findNode(m member) *node {
 	if c.runDir() == "" {
 		return nil
 	}
-	for _, role := range nodeRoles {
-		if pid, _ := daemon.Find(c.nodeRunDir(), role); pid != 0 {
+	for _, role := range m.roles() {
+		if pid, _ := daemon.Find(c.nodeRunDir(m), role); pid != 0 {
 			if n, err := openNode(fmt.Sprintf("/proc/%d", pid)); err == nil {
 				return n
 			}
@@ -56,20 +53,28 @@ func (c *Cluster) findNode() *node {
 	return nil
 }
 
+func (c *Cluster) lives(m member) bool {
+	n := c.findNode(m)
+	if n != nil {
+		n.close()
+	}
+	return n != nil
+}
+
 // makeNode makes the namespaces, in which the node has its own /var/lib,
 // /var/log and /run and sees the rest of the host's files.
-func (c *Cluster) makeNode() (n *node, err error) {
-	lib, log := c.path("nodes", nodeName, "lib"), c.path("nodes", nodeName, "log")
+func (c *Cluster) makeNode(m member) (n *node, err error) {
+	lib, log := c.path("nodes", m.name(), "lib"), c.path("nodes", m.name(), "log")
 	binds := []bind{
-		{lib, "/var/lib"}, {log, "/var/log"}, {c.path("run", nodeName), "/run"},
+		{lib, "/var/lib"}, {log, "/var/log"}, {c.path("run", m.name()), "/run"},
 		{c.ImageDir(), "/var/lib/proa/images"}, {c.relayRunDir(), nodeRelayDir},
 	}
-	for _, dir := range []string{lib + "/proa/images", log + "/proa", c.nodeRunDir() + "/relay", c.ImageDir(), c.relayRunDir()} {
+	for _, dir := range []string{lib + "/proa/images", log + "/proa", c.nodeRunDir(m) + "/relay", c.ImageDir(), c.relayRunDir()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	if err := os.WriteFile(c.nodeRunDir()+"/resolv.conf", relay.NodeResolvConf("/etc/resolv.conf"), 0o644); err != nil {
+	if err := os.WriteFile(c.nodeRunDir(m)+"/resolv.conf", relay.NodeResolvConf("/etc/resolv.conf"), 0o644); err != nil {
 		return nil, err
 	}
 	err = netns.OnSpareThread(func() (err error) {

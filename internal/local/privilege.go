@@ -6,7 +6,17 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/node/runtime"
 )
+
+// CheckHost says what this machine, or this user, lacks for running a node.
+func CheckHost() error {
+	if err := checkPrivileges(); err != nil {
+		return err
+	}
+	return runtime.Check()
+}
 
 func checkPrivileges() error {
 	if os.Geteuid() != 0 {

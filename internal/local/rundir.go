@@ -11,9 +11,6 @@ import (
 
 func (c *Cluster) relayRunDir() string { return c.path("run", "relay") }
 
-// nodeRunDir is the host's view of the node's /run/proa.
-func (c *Cluster) nodeRunDir() string { return c.path("run", nodeName, "proa") }
-
 // runDir returns the folder in memory that the link `run` points to, or "" if
 // there is none. After a reboot anyone could have made a folder of that name,
 // and the link in a copied data directory leads to the original's.
@@ -42,7 +39,7 @@ func (c *Cluster) makeRunDir() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Symlink(target, c.path("run")), os.Symlink(c.Dir, filepath.Join(target, "data")))
+	return errors.Join(os.Symlink(target, c.path("run")), os.Mkdir(filepath.Join(target, "relay"), 0o700), os.Symlink(c.Dir, filepath.Join(target, "data")))
 }
 
 func (c *Cluster) removeRunDir() error {

@@ -2,19 +2,18 @@ package local
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"time"
 
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/tools/clientcmd"
-
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/join"
 )
 
 // The states of a cluster.
 const (
 	Running  = "running"
-	Degraded = "degraded" // some processes live, but the API does not answer
+	Degraded = "degraded" // some processes live, but not all, or the API does not answer
 	Stopped  = "stopped"
 )
 
@@ -27,6 +26,8 @@ type Status struct {
 	Server     string       `json:"server,omitempty"`
 	Subnet     netip.Prefix `json:"subnet,omitzero"`
 	Processes  []Process    `json:"processes"`
+	// Remedy is the command that starts what is not running.
+	Remedy string `json:"-"`
 }
 
 // A Process is one of proa's own. The relay belongs to no node.
@@ -41,38 +42,46 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	if err := c.Load(); err != nil {
 		return Status{}, err
 	}
-	status := Status{Name: c.Name, State: Stopped, DataDir: c.Dir, Kubeconfig: c.Kubeconfig(), Processes: []Process{}}
+	status := Status{Name: c.Name, State: Stopped, DataDir: c.Dir, Kubeconfig: c.Kubeconfig(), Processes: []Process{}, Remedy: "proa up"}
 	if c.runDir() == "" {
 		return status, nil
 	}
-	for _, role := range append([]string{"relay"}, nodeRoles...) {
-		process, runDir := Process{Role: role, Node: nodeName}, c.nodeRunDir()
-		if role == "relay" {
-			process.Node, runDir = "", c.relayRunDir()
-		}
-		var err error
-		if process.PID, err = daemon.Find(runDir, role); err != nil {
-			return Status{}, err
-		}
-		if process.PID != 0 {
-			status.Processes = append(status.Processes, process)
-		}
+	err := status.AddProcesses("", c.relayRunDir(), "relay")
+	for _, m := range c.Nodes {
+		err = errors.Join(err, status.AddProcesses(m.name(), c.nodeRunDir(m), m.roles()...))
 	}
 	if len(status.Processes) > 0 {
 		status.State, status.Server, status.Subnet = Degraded, "https://"+c.apiAddress(), c.Subnet
-		if c.answers(ctx) {
+		if len(filter(c.Nodes, c.runs)) == len(c.Nodes) && c.answers(ctx) {
 			status.State = Running
 		}
 	}
-	return status, nil
+	return status, err
 }
 
-// answers tells whether the API is ready, asking as a user would.
-func (c *Cluster) answers(ctx context.Context) bool {
-	config, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig())
-	if err != nil {
-		return false
+// AddProcesses adds those of the roles that are running in a run directory.
+func (s *Status) AddProcesses(node, runDir string, roles ...string) error {
+	for _, role := range roles {
+		if pid, err := daemon.Find(runDir, role); err != nil {
+			return err
+		} else if pid != 0 {
+			s.Processes = append(s.Processes, Process{role, node, pid})
+		}
 	}
-	client, err := discovery.NewDiscoveryClientForConfig(config)
-	return err == nil && client.RESTClient().Get().AbsPath("/readyz").Timeout(30*time.Second).MaxRetries(0).Do(ctx).Error() == nil
+	return nil
+}
+
+func (c *Cluster) answers(ctx context.Context) bool {
+	_, ready := Probe(ctx, c.Kubeconfig())
+	return ready
+}
+
+// Probe returns the URL of a kubeconfig's API, and whether it is ready, asking as a user would.
+func Probe(ctx context.Context, kubeconfig string) (url string, ready bool) {
+	admin, err := join.NewAdmin(kubeconfig)
+	if err != nil {
+		return "", false
+	}
+	request := admin.Client.Discovery().RESTClient().Get().AbsPath("/readyz")
+	return "https://" + request.URL().Host, request.Timeout(30*time.Second).MaxRetries(0).Do(ctx).Error() == nil
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The ranges inside a node. The host never sees them, so all clusters have the same.
+// The ranges inside a cluster. The host never sees them, so all clusters have the same.
 var (
-	podCIDR     = netip.MustParsePrefix("10.244.0.0/24")
+	podCIDR     = netip.MustParsePrefix("10.244.0.0/16")
 	serviceCIDR = netip.MustParsePrefix("10.96.0.0/12")
 )
 
@@ -20,13 +20,61 @@ var (
 const (
 	hostByte    = 1
 	gatewayByte = 2
-	nodeByte    = 11
+	nodeBytes   = 10 // plus the node's number
+	// LoadBalancer Services get theirs from these.
+	firstPoolByte, lastPoolByte = 200, 250
 )
 
 func addressIn(subnet netip.Prefix, last byte) netip.Addr {
-	address := subnet.Addr().As4()
-	address[3] = last
-	return netip.AddrFrom4(address)
+	bytes := subnet.Addr().AsSlice()
+	bytes[len(bytes)-1] = last
+	address, _ := netip.AddrFromSlice(bytes)
+	return address
+}
+
+// An IPFamily says which addresses a cluster's nodes, pods and Services have. It is a flag's value.
+type IPFamily string
+
+// The families. Empty is IPv4.
+const (
+	IPv4 IPFamily = "ipv4"
+	IPv6 IPFamily = "ipv6"
+	Dual IPFamily = "dual"
+)
+
+func (f IPFamily) String() string { return string(f) }
+
+// Type implements pflag.Value.
+func (IPFamily) Type() string { return "string" }
+
+// Set implements pflag.Value.
+func (f *IPFamily) Set(text string) error {
+	if *f = IPFamily(text); *f != IPv4 && *f != IPv6 && *f != Dual {
+		return errors.New("use ipv4, ipv6 or dual")
+	}
+	return nil
+}
+
+// switchSubnets are the subnet and, if the cluster has IPv6, a private /64 that is
+// made from it, and so is as free.
+func (c *Cluster) switchSubnets() []netip.Prefix {
+	if !c.Subnet.IsValid() {
+		return nil
+	} else if c.IPFamily != IPv6 && c.IPFamily != Dual {
+		return []netip.Prefix{c.Subnet}
+	}
+	b := c.Subnet.Addr().As4()
+	return []netip.Prefix{c.Subnet, netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 0x70, 0x72, 0x6f, 0x61, b[0], b[1], b[2]}), 64)}
+}
+
+// podSubnets are those that the cluster knows of. With IPv6 alone, nodes still use
+// IPv4 towards the relay.
+func (c *Cluster) podSubnets() []netip.Prefix {
+	subnets := c.switchSubnets()
+	if c.IPFamily == IPv6 && len(subnets) > 0 {
+		return subnets[1:]
+	}
+	return subnets
 }
 
 // A claim is a range of addresses that something else has.

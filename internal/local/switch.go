@@ -27,13 +27,13 @@ const (
 )
 
 // makeSwitch makes the switch on the wanted subnet, or on a free one, and plugs
-// in the host and the node. It lasts for as long as the returned file is open.
-func (c *Cluster) makeSwitch(wanted netip.Prefix, n *node) (ns *os.File, err error) {
+// in the host. It lasts for as long as the returned file is open.
+func (c *Cluster) makeSwitch(wanted netip.Prefix) (ns *os.File, err error) {
 	err = netns.OnSpareThread(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("make the switch's network namespace: %w", err)
 		}
-		_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0) // absent where the kernel has none
+		c.prepareIPv6()
 		ns, err = os.Open("/proc/thread-self/ns/net")
 		return err
 	})
@@ -41,9 +41,6 @@ func (c *Cluster) makeSwitch(wanted netip.Prefix, n *node) (ns *os.File, err err
 		return nil, err
 	}
 	if err = c.linkHost(wanted, ns); err == nil {
-		err = c.linkNode(n, ns)
-	}
-	if err == nil {
 		err = netns.DoFile(ns, func() error { return c.bridgePorts(ns) })
 	}
 	if err != nil {
@@ -74,11 +71,14 @@ func (c *Cluster) linkHost(wanted netip.Prefix, ns *os.File) error {
 			return err
 		}
 		c.Subnet = subnet
-		link, err := raise(name, subnet, hostByte)
+		link, err := netlink.LinkByName(name)
+		if err == nil {
+			err = netlink.LinkSetAlias(link, c.alias())
+		}
 		if err != nil {
 			return err
 		}
-		return netlink.LinkSetAlias(link, c.alias())
+		return c.raise(name, hostByte)
 	}
 	return err
 }
@@ -109,24 +109,70 @@ func (c *Cluster) unlinkHost() error {
 	return nil
 }
 
-func (c *Cluster) linkNode(n *node, ns *os.File) error {
-	return netns.DoFile(n.net, func() error {
-		if old, err := netlink.LinkByName(nodeLink); err == nil {
-			_ = netlink.LinkDel(old) // it led to a switch that is going, and may go first
+// prepareIPv6 runs in a new namespace. Addresses are given by plan, so the second
+// that the kernel would spend on looking for a duplicate is saved.
+func (c *Cluster) prepareIPv6() {
+	setting, value := "disable_ipv6", "1"
+	if c.IPFamily == IPv6 || c.IPFamily == Dual {
+		setting, value = "accept_dad", "0"
+	}
+	_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/"+setting, []byte(value), 0) // absent where the kernel has none
+}
+
+// plug connects a node to the switch, in the place of any link that either had.
+func (c *Cluster) plug(m member, n *node, ns *os.File) error {
+	drop := func(name string) {
+		if old, err := netlink.LinkByName(name); err == nil {
+			_ = netlink.LinkDel(old) // Its other end is going, and may take it first.
 		}
-		if err := addVeth(nodeLink, nodeName, ns); err != nil {
-			return err
+	}
+	err := netns.DoFile(ns, func() error { drop(m.name()); return nil })
+	if err == nil {
+		err = netns.DoFile(n.net, func() error {
+			if drop(nodeLink); len(c.switchSubnets()) > 1 {
+				c.prepareIPv6()
+			}
+			return c.linkNode(m, ns)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return netns.DoFile(ns, func() error { return enslave(m.name()) })
+}
+
+// linkNode runs in the node.
+func (c *Cluster) linkNode(m member, ns *os.File) error {
+	if err := addVeth(nodeLink, m.name(), ns); err != nil {
+		return err
+	}
+	if err := errors.Join(c.raise(nodeLink, m.lastByte()), raiseLoopback()); err != nil {
+		return err
+	}
+	for _, subnet := range c.switchSubnets() {
+		if err := netlink.RouteAdd(&netlink.Route{Gw: addressIn(subnet, gatewayByte).AsSlice()}); err != nil {
+			return fmt.Errorf("give %s its default route: %w", m.name(), err)
 		}
-		if _, err := raise(nodeLink, c.Subnet, nodeByte); err != nil {
-			return err
-		}
-		return errors.Join(raiseLoopback(), netlink.RouteAdd(&netlink.Route{Gw: addressIn(c.Subnet, gatewayByte).AsSlice()}))
-	})
+	}
+	return nil
+}
+
+// enslave runs in the switch, and makes a link a port of its bridge.
+func enslave(name string) error {
+	bridge, bridgeErr := netlink.LinkByName(bridgeName)
+	port, err := netlink.LinkByName(name)
+	if err = errors.Join(bridgeErr, err); err == nil {
+		err = errors.Join(netlink.LinkSetMaster(port, bridge), netlink.LinkSetUp(port))
+	}
+	if err != nil {
+		return fmt.Errorf("plug %s into the switch: %w", name, err)
+	}
+	return nil
 }
 
 // bridgePorts runs in the switch.
 func (c *Cluster) bridgePorts(ns *os.File) error {
-	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
 	bridge.Name = bridgeName
 	if err := netlink.LinkAdd(bridge); err != nil {
 		return fmt.Errorf("this kernel makes no bridges (%w); load its module with `modprobe bridge`", err)
@@ -134,17 +180,7 @@ func (c *Cluster) bridgePorts(ns *os.File) error {
 	if err := addVeth(gatewayLink, gatewayPort, ns); err != nil {
 		return err
 	}
-	for _, name := range []string{hostPort, gatewayPort, nodeName} {
-		port, err := netlink.LinkByName(name)
-		if err == nil {
-			err = errors.Join(netlink.LinkSetMaster(port, bridge), netlink.LinkSetUp(port))
-		}
-		if err != nil {
-			return fmt.Errorf("plug %s into the switch: %w", name, err)
-		}
-	}
-	_, err := raise(gatewayLink, c.Subnet, gatewayByte)
-	return errors.Join(err, netlink.LinkSetARPOff(bridge), netlink.LinkSetUp(bridge), raiseLoopback())
+	return errors.Join(enslave(hostPort), enslave(gatewayPort), c.raise(gatewayLink, gatewayByte), netlink.LinkSetARPOff(bridge), netlink.LinkSetUp(bridge), raiseLoopback())
 }
 
 func addVeth(name, peer string, peerNamespace *os.File) error {
@@ -159,17 +195,30 @@ func addVeth(name, peer string, peerNamespace *os.File) error {
 	return nil
 }
 
-// raise gives a link its address on the subnet, and brings it up.
-func raise(name string, subnet netip.Prefix, last byte) (netlink.Link, error) {
+// raise gives a link its address on each subnet, and brings it up.
+func (c *Cluster) raise(name string, last byte) error {
 	link, err := netlink.LinkByName(name)
+	for _, subnet := range c.switchSubnets() {
+		if err != nil {
+			break
+		}
+		address := &netlink.Addr{IPNet: &net.IPNet{IP: addressIn(subnet, last).AsSlice(), Mask: net.CIDRMask(subnet.Bits(), subnet.Addr().BitLen())}}
+		if subnet.Addr().Is6() {
+			// The host may have IPv6 off by default. This link is ours.
+			_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0)
+			address.Flags = unix.IFA_F_NODAD
+		}
+		if err = netlink.AddrAdd(link, address); err != nil {
+			err = fmt.Errorf("add %s: %w", address.IPNet, err)
+		}
+	}
 	if err == nil {
-		address := &net.IPNet{IP: addressIn(subnet, last).AsSlice(), Mask: net.CIDRMask(subnet.Bits(), 32)}
-		err = errors.Join(netlink.AddrAdd(link, &netlink.Addr{IPNet: address}), netlink.LinkSetUp(link))
+		err = netlink.LinkSetUp(link)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("set up the link %s: %w", name, err)
+		return fmt.Errorf("set up the link %s: %w", name, err)
 	}
-	return link, nil
+	return nil
 }
 
 func raiseLoopback() error {

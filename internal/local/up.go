@@ -1,20 +1,20 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
-	"cluster.local/proa/internal/daemon"
-	"cluster.local/proa/internal/node/runtime"
+	"cluster.local/proa/internal/role/server"
 )
 
 const (
-	serverPort   = 6443
 	startTimeout = 2 * time.Minute
 	stopGrace    = 10 * time.Second
 )
@@ -27,22 +27,25 @@ type Options struct {
 	APIOnly bool
 	// SimulatedNodes, if set, is how many the cluster has from now on.
 	SimulatedNodes *uint16
+	// Nodes, if set, is how many the cluster has from now on, and Servers how many of them are servers.
+	Nodes, Servers int
+	IPFamily       IPFamily
 	// These files are copied into the cluster, and apply from then on.
-	AuthenticationConfig, AuditPolicy, EncryptionConfig, NodeConfig string
+	Files      server.Files
+	NodeConfig string
 	// Progress is told of each step.
 	Progress func(step string)
 }
 
 // Up creates the cluster, or starts what of it is not running. When it returns
-// nil, the node is Ready and the kubeconfig works.
+// nil, every node is Ready and the kubeconfig works.
 func (c *Cluster) Up(ctx context.Context, options Options) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave up after %s", startTimeout))
 	defer cancel()
 	if err := c.checkHost(options); err != nil {
 		return err
 	}
-	files, err := readConfigFiles(options)
-	if err != nil {
+	if err := checkConfigFiles(ctx, options); err != nil {
 		return err
 	}
 	if err := errors.Join(os.MkdirAll(filepath.Dir(c.Dir), 0o755), os.MkdirAll(c.Dir, 0o700)); err != nil {
@@ -57,22 +60,32 @@ func (c *Cluster) Up(ctx context.Context, options Options) (err error) {
 	fresh := errors.Is(err, ErrNoCluster)
 	if fresh {
 		options.Progress("creating cluster " + c.Name + " in " + c.Dir)
-		err = c.create(options.APIOnly)
+		err = c.create(options)
 	}
 	if err != nil {
 		return err
 	}
-	if err := c.simulate(options.SimulatedNodes); err != nil {
-		return err
+	if err = c.reshape(options); err == nil {
+		err = c.withConfigFiles(options, func() error { return c.start(ctx, options) })
 	}
-	err = c.withConfigFiles(files, func() error { return c.start(ctx, options) })
-	if err != nil && fresh && !exists(c.serverLog()) {
+	if err != nil && fresh && !exists(c.logPath(c.Nodes[0])) {
 		err = errors.Join(err, c.purge()) // it holds nothing, not even a log to read
 	}
 	return err
 }
 
-// simulate records a new number of simulated nodes, and stops a server that has the old.
+// reshape applies the options that say what the cluster has.
+func (c *Cluster) reshape(options Options) error {
+	if options.IPFamily != "" && options.IPFamily != cmp.Or(c.IPFamily, IPv4) {
+		return fmt.Errorf("the cluster's IP family is %s, which cannot change; give a new cluster another --name or --data-dir", cmp.Or(c.IPFamily, IPv4))
+	}
+	if err := c.simulate(options.SimulatedNodes); err != nil {
+		return err
+	}
+	return c.grow(options.Nodes, options.Servers)
+}
+
+// simulate records a new number of simulated nodes, and stops the servers that have the old.
 func (c *Cluster) simulate(n *uint16) error {
 	if n == nil || *n == c.SimulatedNodes {
 		return nil
@@ -81,10 +94,10 @@ func (c *Cluster) simulate(n *uint16) error {
 		return errors.New("an API-only cluster has no controllers to simulate nodes; create another, without --api-only")
 	}
 	c.SimulatedNodes = *n
-	if err := c.save(); err != nil || c.runDir() == "" {
+	if err := c.save(); err != nil {
 		return err
 	}
-	return daemon.Stop(c.nodeRunDir(), "server", stopGrace)
+	return c.stopProcesses(c.servers())
 }
 
 // checkHost says what this machine, or this user, lacks for the cluster.
@@ -96,25 +109,28 @@ func (c *Cluster) checkHost(options Options) error {
 	if options.APIOnly || known && c.APIOnly {
 		return nil
 	}
-	if err := checkPrivileges(); err != nil {
-		return err
-	}
-	return runtime.Check()
+	return CheckHost()
 }
 
 func (c *Cluster) start(ctx context.Context, options Options) (err error) {
-	boot := c.boot
+	boot := func(ctx context.Context, options Options) error { return c.converge(ctx, c.Nodes, options) }
 	if c.APIOnly {
 		if boot = c.bootAPI; c.runDir() != "" && (options.APIPort == 0 || options.APIPort == c.APIPort) && c.answers(ctx) {
 			return nil
 		}
-	} else if n := c.findNode(); n != nil {
-		defer n.close()
-		return c.repair(ctx, n, options)
+	} else if slices.ContainsFunc(c.Nodes, c.lives) {
+		if err := boot(ctx, options); err != nil || c.answers(ctx) {
+			return err
+		}
+		// The servers live, and are of no use.
+		if err := c.stopProcesses(c.servers()); err != nil {
+			return err
+		}
+		return boot(ctx, options)
 	}
 	// Start from nothing, and go back to nothing if that fails.
 	if err = c.stop(ctx, 0); err == nil {
-		err = errors.Join(c.makeRunDir(), os.MkdirAll(filepath.Dir(c.serverLog()), 0o700))
+		err = c.makeRunDir()
 	}
 	if err == nil {
 		err = boot(ctx, options)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"sync/atomic"
@@ -56,7 +55,7 @@ func (a *Aggregator) newRemote(spec registrationv1.APIServiceSpec) *remote {
 	}
 	// HTTP/1.1 alone, so that connections can be upgraded.
 	r.transport = &http.Transport{
-		DialContext: (&net.Dialer{Timeout: callTimeout}).DialContext, TLSClientConfig: trust, TLSHandshakeTimeout: callTimeout,
+		DialContext: r.backends.Tunnel.Dial, TLSClientConfig: trust, TLSHandshakeTimeout: callTimeout,
 		MaxIdleConnsPerHost: 25, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
 	}
 	return r

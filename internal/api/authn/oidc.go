@@ -31,21 +31,9 @@ func Load(ctx context.Context, path string) (Settings, error) {
 	if path == "" {
 		return Settings{}, nil
 	}
-	settings, err := load(ctx, path)
-	if err != nil {
-		return Settings{}, fmt.Errorf("read the authentication configuration %s: %w", path, err)
-	}
-	return settings, nil
-}
-
-func load(ctx context.Context, path string) (Settings, error) {
-	config, _, err := configfile.Read[*apiserver.AuthenticationConfiguration](path)
+	config, compiler, err := read(path)
 	if err != nil {
 		return Settings{}, err
-	}
-	compiler := cel.NewDefaultCompiler()
-	if errs := validation.ValidateAuthenticationConfiguration(compiler, config, []string{token.Issuer}); len(errs) > 0 {
-		return Settings{}, errs.ToAggregate()
 	}
 	var issuers []authenticator.Token
 	for _, jwt := range config.JWT {
@@ -55,12 +43,32 @@ func load(ctx context.Context, path string) (Settings, error) {
 		}
 		issuer, err := oidc.New(ctx, options)
 		if err != nil {
-			return Settings{}, fmt.Errorf("issuer %s: %w", jwt.Issuer.URL, err)
+			return Settings{}, fmt.Errorf("issuer %s in %s: %w", jwt.Issuer.URL, path, err)
 		}
 		issuers = append(issuers, issuer)
 	}
 	// The tokens have audiences of their own, and are good for this API alone.
 	return Settings{authenticator.WrapAudienceAgnosticToken([]string{token.Issuer}, union.New(issuers...)), config.Anonymous}, nil
+}
+
+// Check is Load that reaches no issuer.
+func Check(path string) (err error) {
+	if path != "" {
+		_, _, err = read(path)
+	}
+	return err
+}
+
+func read(path string) (*apiserver.AuthenticationConfiguration, cel.Compiler, error) {
+	compiler := cel.NewDefaultCompiler()
+	config, _, err := configfile.Read[*apiserver.AuthenticationConfiguration](path)
+	if err == nil {
+		err = validation.ValidateAuthenticationConfiguration(compiler, config, []string{token.Issuer}).ToAggregate()
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the authentication configuration %s: %w", path, err)
+	}
+	return config, compiler, nil
 }
 
 // dialDirectly serves every egress selector: the server is on all their networks.

@@ -47,13 +47,16 @@ type Target struct {
 
 // A Resolver remembers its answers until a Service or an EndpointSlice changes.
 type Resolver struct {
+	// Tunnel is the way to the servers.
+	Tunnel Tunnel
+
 	client  kubernetes.Interface
 	answers *upkeep.Derived[*sync.Map] // from Target to []string
 }
 
 // NewResolver returns a resolver that has read nothing yet.
-func NewResolver(client kubernetes.Interface, usage *store.Usage) *Resolver {
-	return &Resolver{client, upkeep.Derive(usage.Follow(Sources()...), func(context.Context) (*sync.Map, error) { return &sync.Map{}, nil })}
+func NewResolver(client kubernetes.Interface, usage *store.Usage, tunnel Tunnel) *Resolver {
+	return &Resolver{tunnel, client, upkeep.Derive(usage.Follow(Sources()...), func(context.Context) (*sync.Map, error) { return &sync.Map{}, nil })}
 }
 
 // Addresses returns the sorted HOST:PORT of each ready server, at least one.

@@ -31,18 +31,27 @@ func OpenAudit(policyPath, logPath string) (Audit, error) {
 	if policyPath == "" || logPath == "" {
 		return Audit{}, errors.New("auditing needs both a policy and a log; name the other too")
 	}
-	rules, document, err := Read[*auditinternal.Policy](policyPath)
-	if err == nil {
-		rules, err = policy.LoadPolicyFromBytes(document) // which validates it
-	}
+	rules, err := AuditPolicy(policyPath)
 	if err != nil {
-		return Audit{}, fmt.Errorf("read the audit policy %s: %w", policyPath, err)
+		return Audit{}, err
 	}
 	file := &lumberjack.Logger{Filename: logPath, MaxSize: auditLogMegabytes, MaxBackups: auditLogBackups}
 	if _, err := file.Write(nil); err != nil {
 		return Audit{}, fmt.Errorf("open the audit log %s: %w", logPath, err)
 	}
 	return Audit{policy.NewPolicyRuleEvaluator(rules), auditlog.NewBackend(file, auditlog.FormatJson, auditv1.SchemeGroupVersion), file}, nil
+}
+
+// AuditPolicy reads a Policy.
+func AuditPolicy(path string) (*auditinternal.Policy, error) {
+	rules, document, err := Read[*auditinternal.Policy](path)
+	if err == nil {
+		rules, err = policy.LoadPolicyFromBytes(document) // which validates it
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the audit policy %s: %w", path, err)
+	}
+	return rules, nil
 }
 
 // Close closes the log.

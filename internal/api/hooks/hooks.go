@@ -34,6 +34,7 @@ type Config struct {
 	Usage      *store.Usage
 	Authorizer authorizer.Authorizer
 	Services   webhook.ServiceResolver
+	Clients    webhook.AuthenticationInfoResolverWrapper
 	// Namespace returns a namespace as it is now.
 	Namespace func(ctx context.Context, name string) (*corev1.Namespace, error)
 }

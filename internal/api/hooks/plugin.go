@@ -69,8 +69,12 @@ func (b *builder) start(ctx context.Context, client *kubernetes.Clientset, facto
 		return nil, err
 	}
 	initializer.New(client, untyped, factory, b.config.Authorizer, utilfeature.DefaultFeatureGate, nil, ctx.Done(), newMapper(client)).Initialize(stock)
-	if caller, ok := stock.(interface{ SetServiceResolver(webhook.ServiceResolver) }); ok {
+	if caller, ok := stock.(interface {
+		SetServiceResolver(webhook.ServiceResolver)
+		SetAuthenticationInfoResolverWrapper(webhook.AuthenticationInfoResolverWrapper)
+	}); ok {
 		caller.SetServiceResolver(b.config.Services)
+		caller.SetAuthenticationInfoResolverWrapper(b.config.Clients)
 	}
 	if err := admission.ValidateInitialization(stock); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/join"
 )
 
 func nodes() row {
@@ -19,6 +20,7 @@ func nodes() row {
 	return kind[*corev1.Node]{
 		Plural: "nodes", Short: []string{"no"}, ClusterScoped: true, Status: true, StatusOnCreate: true,
 		Default:        defaultNode,
+		Claims:         nodeClaims,
 		Validate:       validateNode,
 		ValidateCreate: validateNodeStatus,
 		ValidateUpdate: validateNodeUpdate,
@@ -39,6 +41,16 @@ func nodes() row {
 			known("Container-Runtime", func(i corev1.NodeSystemInfo) string { return i.ContainerRuntimeVersion }),
 		},
 	}
+}
+
+// nodeClaims keeps two servers from giving one range to two nodes that join at once.
+func nodeClaims(n *corev1.Node) (claims []string) {
+	for _, cidr := range n.Spec.PodCIDRs {
+		if n.Annotations[join.KeyAnnotation] != "" {
+			claims = append(claims, "podcidr/"+cidr)
+		}
+	}
+	return claims
 }
 
 func defaultNode(n *corev1.Node) {

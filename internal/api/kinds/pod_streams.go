@@ -26,6 +26,7 @@ import (
 	translator "k8s.io/apiserver/pkg/util/proxy"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
+	"cluster.local/proa/internal/api/backend"
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
 )
@@ -44,13 +45,28 @@ func (r *Registry) locate(ctx context.Context, action, name string) (*url.URL, *
 	if err != nil {
 		return nil, nil, err
 	}
+	location, err := r.locateNode(node)
+	if err != nil {
+		return nil, nil, err
+	}
+	location.Path = path.Join("/", action, pod.Namespace, pod.Name)
+	return location, pod, nil
+}
+
+// locateNode returns the root of a node's own API.
+func (r *Registry) locateNode(node *corev1.Node) (*url.URL, error) {
+	if r.config.Tunnel.Reaches(node) {
+		return &url.URL{Scheme: "http", Host: backend.TunnelHost(node.Name)}, nil
+	}
 	address := nodeAddress(node, corev1.NodeInternalIP)
 	if address == "" {
-		return nil, nil, apierrors.NewServiceUnavailable(fmt.Sprintf("node %s has reported no InternalIP", node.Name))
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("node %s has reported no InternalIP", node.Name))
 	}
-	port := cmp.Or(node.Status.DaemonEndpoints.KubeletEndpoint.Port, 10250)
-	host := net.JoinHostPort(address, strconv.Itoa(int(port)))
-	return &url.URL{Scheme: "https", Host: host, Path: path.Join("/", action, pod.Namespace, pod.Name)}, pod, nil
+	return &url.URL{Scheme: "https", Host: net.JoinHostPort(address, kubeletPort(node))}, nil
+}
+
+func kubeletPort(node *corev1.Node) string {
+	return strconv.Itoa(int(cmp.Or(node.Status.DaemonEndpoints.KubeletEndpoint.Port, 10250)))
 }
 
 // locateContainer is locate for one container, which may go unnamed if it is

@@ -23,14 +23,16 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/api/backend"
 )
 
 // A target is where a proxied request goes.
 type target struct {
 	address, port string
-	// kubelet marks a node's own API, the one target that is shown the server's
-	// certificate and has its own checked.
-	kubelet bool
+	// kubelet is set for a node's own API, the one target that is shown the
+	// server's certificate and has its own checked.
+	kubelet *url.URL
 }
 
 // A proxyEndpoint relays HTTP to an object named as [SCHEME:]NAME[:PORT].
@@ -41,9 +43,11 @@ type proxyEndpoint struct {
 }
 
 // newWorkloadTransport carries requests to pods, whose certificates are their own affair.
-func newWorkloadTransport() *http.Transport {
+func newWorkloadTransport(tunnel backend.Tunnel) *http.Transport {
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return tunnel.Dial(ctx, network, address)
+		},
 		TLSClientConfig:     &tls.Config{InsecureSkipVerify: true},
 		TLSHandshakeTimeout: 10 * time.Second,
 		DisableKeepAlives:   true, // A pod's address passes to another pod.
@@ -72,14 +76,14 @@ func (e proxyEndpoint) Connect(ctx context.Context, id string, options runtime.O
 		return nil, err
 	}
 	// Whoever writes a status must not get to reach this server's own machine.
-	if ip, err := netip.ParseAddr(to.address); !to.kubelet && (err != nil || !ip.IsGlobalUnicast()) {
+	if ip, err := netip.ParseAddr(to.address); to.kubelet == nil && (err != nil || !ip.IsGlobalUnicast()) {
 		return nil, apierrors.NewBadRequest("address not allowed")
 	}
-	transport := e.registry.workloads
-	if to.kubelet {
-		scheme, transport = "https", e.registry.config.Nodes
+	location, transport := &url.URL{Scheme: cmp.Or(scheme, "http"), Host: net.JoinHostPort(to.address, to.port)}, e.registry.workloads
+	if to.kubelet != nil {
+		location, transport = to.kubelet, e.registry.config.Nodes
 	}
-	location := &url.URL{Scheme: cmp.Or(scheme, "http"), Host: net.JoinHostPort(to.address, to.port), Path: member(options, "Path").String()}
+	location.Path = member(options, "Path").String()
 	return proxy.NewUpgradeAwareHandler(location, transport, true, false, proxy.NewErrorResponder(responder)), nil
 }
 
@@ -101,9 +105,11 @@ func findNode(ctx context.Context, r *Registry, name, port string) (target, erro
 	if err != nil {
 		return target{}, err
 	}
-	own := strconv.Itoa(int(cmp.Or(node.Status.DaemonEndpoints.KubeletEndpoint.Port, 10250)))
-	port = cmp.Or(port, own)
-	return target{address: nodeAddress(node, corev1.NodeInternalIP), port: port, kubelet: port == own}, nil
+	if port != "" && port != kubeletPort(node) {
+		return target{address: nodeAddress(node, corev1.NodeInternalIP), port: port}, nil
+	}
+	location, err := r.locateNode(node)
+	return target{kubelet: location}, err
 }
 
 // findService picks one of a Service's ready pods.

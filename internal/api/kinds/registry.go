@@ -22,6 +22,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 
+	"cluster.local/proa/internal/api/backend"
 	"cluster.local/proa/internal/api/rbac"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/token"
@@ -34,7 +35,8 @@ type Config struct {
 	TokenKey     *ecdsa.PrivateKey
 	ServiceCIDRs []netip.Prefix
 	// Nodes carries requests for logs and streams to the nodes.
-	Nodes *http.Transport
+	Nodes  *http.Transport
+	Tunnel backend.Tunnel
 }
 
 // A Registry is the table of kinds, connected to a store.
@@ -64,7 +66,7 @@ func NewRegistry(config Config) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{
-		Scheme: scheme, config: config, workloads: newWorkloadTransport(), resources: map[reflect.Type]*resource{},
+		Scheme: scheme, config: config, workloads: newWorkloadTransport(config.Tunnel), resources: map[reflect.Type]*resource{},
 		Codecs: serializer.NewCodecFactory(scheme, serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf()),
 	}
 	r.Tokens = token.Authority{Key: config.TokenKey, Find: r.findCore}

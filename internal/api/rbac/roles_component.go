@@ -67,10 +67,16 @@ func (p *Policy) addComponentRoles() {
 	p.add("system:node-proxier", rules{
 		recordEvents(), allow(read, core, "endpoints nodes services"), allow(read, discovery, "endpointslices"), allow(read, networking, "servicecidrs"),
 	}, user.KubeProxy)
+	// A node of proa's also runs the pod network, Services, policy and DNS.
+	p.add("system:proa:node", rules{
+		allow(read, core, "namespaces nodes pods services"),
+		allow(read, discovery, "endpointslices"),
+		allow(read, networking, "ipaddresses networkpolicies servicecidrs"),
+	}, asGroup+"proa:nodes")
 	p.add("system:proa:mesh", rules{
 		recordEvents(),
 		allow(read, core, "namespaces nodes pods serviceaccounts services"),
-		allow("patch", core, "pods"),
+		allow(change, core, "pods/status"),
 		allow(read, discovery, "endpointslices"),
 		allow(read, "security.istio.io", "*"),
 		allow(change, "security.istio.io", "*/status"),

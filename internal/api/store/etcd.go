@@ -38,29 +38,37 @@ var (
 	starting sync.Mutex
 )
 
-// startEtcd starts a member that listens nowhere, and returns once it leads.
-func startEtcd(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
-	starting.Lock()
-	defer starting.Unlock()
-	setGlobals()
+// startLone starts a member that listens nowhere, and returns once it leads.
+func startLone(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
+	cfg := memberConfig(dir, log)
+	// It has nobody to send heartbeats to, and need not tick often.
+	cfg.TickMs, cfg.ElectionMs = 2000, 10000
+	return startMember(cfg, func(member *embed.Etcd) error { return campaign(ctx, member.Server, true) })
+}
+
+func memberConfig(dir string, log *slog.Logger) *embed.Config {
 	cfg := embed.NewConfig()
 	cfg.Dir = dir
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(errorLogger(log))
-	// A lone member has nobody to send heartbeats to, and need not tick often.
-	cfg.TickMs, cfg.ElectionMs = 2000, 10000
 	// Durability comes from the log, which is synced on every write. These
 	// only pace how the database file catches up with it.
 	cfg.BackendBatchInterval, cfg.BackendBatchLimit = 5*time.Second, 200
 	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 100
-	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModePeriodic, "5m"
-	cfg.MaxTxnOps = maxTransactionOps
+	cfg.MaxTxnOps, cfg.QuotaBackendBytes = maxTransactionOps, 8<<30
+	return cfg
+}
 
+// startMember starts a member, and stops it again unless ready returns nil.
+func startMember(cfg *embed.Config, ready func(*embed.Etcd) error) (*embed.Etcd, error) {
+	starting.Lock()
+	defer starting.Unlock()
+	setGlobals()
 	member, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return nil, err
 	}
-	if err := campaign(ctx, member.Server); err != nil {
+	if err := ready(member); err != nil {
 		member.Server.HardStop()
 		member.Close()
 		return nil, err
@@ -68,15 +76,17 @@ func startEtcd(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, 
 	return member, nil
 }
 
-// campaign spares a lone member its election timeout, with the message that a
+// campaign returns once the member is part of a cluster that has a leader. One
+// that may be alone, and is, is spared its election timeout by the message that a
 // leader sends to its successor.
-func campaign(ctx context.Context, server *etcdserver.EtcdServer) error {
+func campaign(ctx context.Context, server *etcdserver.EtcdServer, mayBeAlone bool) error {
+	var status raft.Status
 	// The message must wait until the log has been replayed, which no event
 	// announces. Any sooner, raft ignores it, or panics on looking for entries
 	// that etcd has just compacted.
 	err := wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
-		status, ok := raftStatus()
-		if !ok || status.ID == raft.None {
+		var ok bool
+		if status, ok = raftStatus(); !ok || status.ID == raft.None {
 			return false, errors.New("etcd stopped while replaying its log")
 		}
 		return status.Applied >= status.GetCommit(), nil
@@ -84,15 +94,16 @@ func campaign(ctx context.Context, server *etcdserver.EtcdServer) error {
 	if err != nil {
 		return err
 	}
-	self := uint64(server.MemberID())
-	if err := server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}); err != nil {
-		return fmt.Errorf("start an election: %w", err)
+	if self := status.ID; mayBeAlone && len(status.Config.Voters.IDs()) == 1 {
+		if err := server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}); err != nil {
+			return fmt.Errorf("start an election: %w", err)
+		}
 	}
 	select {
 	case <-server.ReadyNotify():
 		return nil
 	case <-server.StopNotify():
-		return errors.New("etcd stopped while starting")
+		return ErrRemoved // Nothing else makes a member stop itself.
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -114,8 +125,9 @@ func errorLogger(log *slog.Logger) *zap.Logger {
 type logWriter struct{ log *slog.Logger }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	// A new member tries this before it has a term, and succeeds soon after.
-	if detail := strings.TrimSpace(string(line)); !strings.HasPrefix(detail, "failed to update storage version") {
+	// A new member tries these too early, and succeeds soon after.
+	detail := strings.TrimSpace(string(line))
+	if !strings.HasPrefix(detail, "failed to update storage version") && !strings.HasPrefix(detail, "rejecting promote learner") {
 		w.log.Error("etcd reported an error", "detail", detail)
 	}
 	return len(line), nil

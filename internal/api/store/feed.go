@@ -35,6 +35,7 @@ type feed struct {
 	floor    int64    // every change after this one is in history
 	history  []change // oldest first
 	size     int
+	moved    chan struct{}                    // if anyone waits, closed when revision grows
 	watchers map[string]map[*watcher]struct{} // by RESOURCE.GROUP
 }
 
@@ -55,15 +56,21 @@ func (f *feed) run(ctx context.Context, responses clientv3.WatchChan, stopped <-
 		case <-ctx.Done():
 			return nil
 		case <-stopped:
-			return errors.New("etcd has stopped")
+			return ErrRemoved // Nothing else makes a member stop itself.
 		case response, open := <-responses:
 			if !open {
 				return errors.New("etcd ended the watch on the store")
 			}
-			if err := response.Err(); err != nil {
+			if err := response.Err(); response.CompactRevision != 0 {
+				return ErrLeftBehind
+			} else if err != nil {
 				return fmt.Errorf("watch the store: %w", err)
 			}
-			f.publish(response.Events)
+			if f.publish(response.Events); response.IsProgressNotify() {
+				f.progress(response.Header.Revision)
+			} else {
+				f.progress(0)
+			}
 		}
 	}
 }
@@ -86,7 +93,9 @@ func (f *feed) publish(events []*clientv3.Event) {
 		if e.Type == clientv3.EventTypePut {
 			c.after = e.Kv.Value
 		}
-		f.remember(c)
+		if f.remember(c); e.IsCreate() { // It may be another server's.
+			f.usage.mark(schema.ParseGroupResource(resourceOf(c.key)))
+		}
 		f.usage.wrote(schema.ParseGroupResource(resourceOf(c.key)), uint64(c.revision))
 		// Each served version of a custom resource decodes in its own way.
 		decoded := map[*resource]*event{}

@@ -1,4 +1,4 @@
-// Package store keeps the API's objects in an embedded etcd.
+// Package store keeps the API's objects in etcd, which is embedded by default.
 //
 // A write is synced to disk before it is acknowledged. Reads go to etcd, so
 // all are consistent and no kind has a cache. Watches share one etcd watch, the
@@ -14,11 +14,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
 )
@@ -28,7 +28,9 @@ const objectRoot = "/registry"
 
 // A Store is a running etcd member and the watches on it.
 type Store struct {
-	member *embed.Etcd
+	member *embed.Etcd // nil with an external etcd
+	shared bool
+	log    *slog.Logger
 	client *kubernetes.Client
 	usage  *Usage
 
@@ -38,20 +40,20 @@ type Store struct {
 	changes clientv3.WatchChan
 }
 
-// Open starts the store in dir, and reports to usage which resources hold objects.
-func Open(ctx context.Context, dir string, usage *Usage, log *slog.Logger) (*Store, error) {
-	member, err := startEtcd(ctx, dir, log)
+// Open starts the store, and reports to usage which resources hold objects.
+func Open(ctx context.Context, config Config, usage *Usage, log *slog.Logger) (*Store, error) {
+	etcd, member, err := config.connect(ctx, log)
 	if err != nil {
-		return nil, fmt.Errorf("start the store in %s: %w", dir, err)
+		return nil, fmt.Errorf("start the store %s: %w", config, err)
 	}
-	client := &kubernetes.Client{Client: v3client.New(member.Server)}
+	client := &kubernetes.Client{Client: etcd}
 	client.Kubernetes = claimingClient{Interface: client, kv: client.KV}
-	s := &Store{member: member, client: client, usage: usage}
+	s := &Store{member: member, shared: config.shared(), log: log, client: client, usage: usage}
 
 	stored, err := client.KV.Get(ctx, objectRoot+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly())
 	if err != nil {
 		s.Close()
-		return nil, fmt.Errorf("read the store in %s: %w", dir, err)
+		return nil, fmt.Errorf("read the store %s: %w", config, err)
 	}
 	for _, kv := range stored.Kvs {
 		usage.mark(schema.ParseGroupResource(resourceOf(string(kv.Key))))
@@ -63,13 +65,25 @@ func Open(ctx context.Context, dir string, usage *Usage, log *slog.Logger) (*Sto
 
 // Run delivers changes to watchers until ctx ends or etcd fails.
 func (s *Store) Run(ctx context.Context) error {
+	var tidying sync.WaitGroup
+	defer tidying.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tidying.Go(func() { s.keepTidy(ctx, s.log) })
+	if s.member == nil {
+		return s.feed.run(ctx, s.changes, nil)
+	}
 	return s.feed.run(ctx, s.changes, s.member.Server.StopNotify())
 }
 
 // Close stops etcd.
 func (s *Store) Close() {
 	_ = s.client.Close() // An in-process client only reports its own cancellation.
-	s.member.Close()
+	if s.member != nil {
+		// A leader hands over first, which takes long if the others are stopping too.
+		defer time.AfterFunc(time.Second/2, s.member.Server.HardStop).Stop()
+		s.member.Close()
+	}
 }
 
 // Check reports whether the store answers a consistent read.

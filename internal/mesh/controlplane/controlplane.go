@@ -5,7 +5,7 @@
 // has no authority. It answers no proxy until its caches have loaded.
 //
 // It listens on a Unix socket that only root can reach, and takes whoever
-// connects for the proxy of its own node.
+// connects for the proxy of its own node. Other nodes' proxies come by Accept.
 package controlplane
 
 import (
@@ -17,7 +17,6 @@ import (
 	"path/filepath"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/local"
 	istioca "istio.io/api/security/v1alpha1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
@@ -39,15 +38,16 @@ type Config struct {
 
 // A Server is the mesh's control plane.
 type Server struct {
-	cfg  Config
-	view *view
-	log  *slog.Logger
+	cfg      Config
+	view     *view
+	arrivals chan arrival
+	log      *slog.Logger
 }
 
 // New registers the informers on Kubernetes' kinds that Run reads. Those on
 // Istio's kinds are its own.
 func New(cfg Config, client kubernetes.Interface, istio dynamic.Interface, factory informers.SharedInformerFactory, log *slog.Logger) *Server {
-	return &Server{cfg: cfg, view: newView(cfg.Domain, client, istio, factory), log: log}
+	return &Server{cfg: cfg, view: newView(cfg.Domain, client, istio, factory), arrivals: make(chan arrival), log: log}
 }
 
 // Run serves until ctx ends.
@@ -57,11 +57,22 @@ func (s *Server) Run(ctx context.Context) error {
 		return fmt.Errorf("mesh control plane: %w", err)
 	}
 	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	first, err := listener.Accept()
-	if err == nil {
-		defer first.Close()
-		err = s.serve(ctx, &replay{listener, first})
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				stop(err)
+				return
+			}
+			s.Accept(running, conn, s.cfg.NodeName)
+		}
+	}()
+	proxies := &queue{arrivals: s.arrivals, ctx: running, stop: stop}
+	if proxies.first, err = proxies.Accept(); err == nil {
+		defer proxies.first.Close()
+		err = s.serve(running, proxies)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -83,24 +94,10 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.log.Info("mesh control plane started")
 
-	server := grpc.NewServer(grpc.Creds(local.NewCredentials()), grpc.WaitForHandlers(true))
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
 	defer server.Stop()
 	xds.Register(server, s.view.store, s.view.settle, s.log)
-	istioca.RegisterIstioCertificateServiceServer(server, &ca.Server{Authority: authority, Entitled: s.view.entitlement(s.cfg.NodeName)})
+	istioca.RegisterIstioCertificateServiceServer(server, &ca.Server{Authority: authority, Entitled: s.view.entitled})
 	go func() { cancel(server.Serve(listener)) }()
 	return errors.Join(s.view.follow(ctx), context.Cause(ctx))
-}
-
-// replay is a listener that yields an accepted connection again.
-type replay struct {
-	net.Listener
-	first net.Conn
-}
-
-func (r *replay) Accept() (net.Conn, error) {
-	if first := r.first; first != nil {
-		r.first = nil
-		return first, nil
-	}
-	return r.Listener.Accept()
 }

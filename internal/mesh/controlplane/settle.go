@@ -78,16 +78,16 @@ func (v *view) hasPod(ctx context.Context, name cache.ObjectName, uid string) er
 	return errLagging
 }
 
-// entitlement admits a node to the identities of its own pods.
-func (v *view) entitlement(node string) func(context.Context, spiffe.ID) error {
-	return func(_ context.Context, id spiffe.ID) error {
-		for _, pod := range indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, id.Namespace) {
-			if pod.Spec.NodeName == node && model.IsWorkload(pod) && spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName) == id {
-				return nil
-			}
+// entitled admits a node to the identities of its own pods.
+func (v *view) entitled(ctx context.Context, id spiffe.ID) error {
+	node, known := callingNode(ctx)
+	for _, pod := range indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, id.Namespace) {
+		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey] // which the node wrote itself
+		if known && !mirror && pod.Spec.NodeName == node && model.IsWorkload(pod) && spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName) == id {
+			return nil
 		}
-		return fmt.Errorf("no pod on node %s runs as %s", node, id)
 	}
+	return fmt.Errorf("no pod on node %s runs as %s", node, id)
 }
 
 // policyKind is one of Istio's kinds, live and cached.

@@ -187,7 +187,8 @@ func (n *Node) annotate(ctx context.Context, pod *corev1.Pod, enrolled bool) err
 	}
 	patch, err := json.Marshal(map[string]metadata{"metadata": {pod.UID, map[string]*string{model.RedirectionAnnotation: value}}})
 	if err == nil {
-		_, err = n.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "proa-mesh"})
+		_, err = n.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "proa-mesh"},
+			"status") // the one part of a pod that its node may write
 	}
 	if apierrors.IsNotFound(err) {
 		return errPodGone

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"cluster.local/proa/internal/resolvconf"
 )
 
 const (
@@ -31,13 +33,9 @@ func newUpstream(resolvConf string, self []netip.Addr) *upstream {
 
 // servers reads the file each time, since it changes as a machine moves.
 func (u *upstream) servers() ([]netip.AddrPort, error) {
-	config, err := dns.ClientConfigFromFile(u.resolvConf)
-	if err != nil {
-		return nil, err
-	}
 	var servers []netip.AddrPort
-	for _, text := range config.Servers {
-		if address, err := netip.ParseAddr(text); err == nil && !slices.Contains(u.self, address) {
+	for _, address := range resolvconf.Read(u.resolvConf).Addresses() {
+		if !slices.Contains(u.self, address) {
 			servers = append(servers, netip.AddrPortFrom(address, port))
 		}
 	}

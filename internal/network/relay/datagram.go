@@ -31,12 +31,12 @@ type flow struct {
 }
 
 // serveDatagrams receives the first datagrams of each flow.
-func (r *Relay) serveDatagrams(ctx context.Context) {
+func (r *Relay) serveDatagrams(ctx context.Context, socket *net.UDPConn) {
 	var mu sync.Mutex
 	flows := map[flowKey]*flow{}
 	data, control := make([]byte, largestDatagram), make([]byte, 128)
 	for {
-		n, controlLen, _, client, err := r.udp.ReadMsgUDPAddrPort(data, control)
+		n, controlLen, _, client, err := socket.ReadMsgUDPAddrPort(data, control)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -79,7 +79,7 @@ func (r *Relay) openFlow(ctx context.Context, key flowKey) (f *flow, err error) 
 	}
 	err = netns.DoFile(r.cfg.Switch, func() (err error) {
 		dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(key.wanted), Control: makeTransparent}
-		f.near, err = dialer.DialContext(ctx, "udp4", key.client.String())
+		f.near, err = dialer.DialContext(ctx, "udp"+familyOf(key.client.Addr()).version, key.client.String())
 		return err
 	})
 	if err != nil {
@@ -116,6 +116,9 @@ func originalDestination(control []byte) (netip.AddrPort, bool) {
 	for _, m := range messages {
 		if m.Header.Level == unix.SOL_IP && m.Header.Type == unix.IP_ORIGDSTADDR && len(m.Data) >= unix.SizeofSockaddrInet4 {
 			return netip.AddrPortFrom(netip.AddrFrom4([4]byte(m.Data[4:8])), binary.BigEndian.Uint16(m.Data[2:4])), true
+		}
+		if m.Header.Level == unix.SOL_IPV6 && m.Header.Type == unix.IPV6_ORIGDSTADDR && len(m.Data) >= unix.SizeofSockaddrInet6 {
+			return netip.AddrPortFrom(netip.AddrFrom16([16]byte(m.Data[8:24])), binary.BigEndian.Uint16(m.Data[2:4])), true
 		}
 	}
 	return netip.AddrPort{}, false

@@ -21,6 +21,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cluster.local/proa/internal/netns"
@@ -31,9 +32,9 @@ const dialTimeout = 30 * time.Second
 // Config says what a Relay connects.
 type Config struct {
 	Switch     *os.File       // its network namespace
-	Subnet     netip.Prefix   // the addresses on the switch
+	Subnets    []netip.Prefix // the addresses on the switch, of each IP family
 	API        net.Listener   // on the host's loopback
-	Server     netip.AddrPort // where API's connections go
+	Servers    string         // the path of the ServersFile, which says where API's connections go
 	Pulls      net.Listener   // see Dialer
 	ResolvConf string         // the host's
 }
@@ -42,15 +43,19 @@ type Config struct {
 type Relay struct {
 	cfg Config
 	log *slog.Logger
-	tcp net.Listener
-	udp *net.UDPConn
+	tcp []net.Listener
+	udp []*net.UDPConn
+
+	lastServer atomic.Pointer[string]
 }
 
 // Listen turns the switch's outbound traffic to a new relay's sockets.
 func Listen(cfg Config, log *slog.Logger) (*Relay, error) {
 	r := &Relay{cfg: cfg, log: log}
-	if err := netns.DoFile(cfg.Switch, r.intercept); err != nil {
-		return nil, err
+	for _, subnet := range cfg.Subnets {
+		if err := netns.DoFile(cfg.Switch, func() error { return r.intercept(subnet) }); err != nil {
+			return nil, err
+		}
 	}
 	return r, nil
 }
@@ -62,14 +67,19 @@ func (r *Relay) Run(ctx context.Context) error {
 	doors.Go(func() {
 		r.serve(r.cfg.Pulls, func(conn net.Conn) (net.Conn, error) { return dialRequested(ctx, conn) })
 	})
-	doors.Go(func() {
-		r.serve(r.tcp, func(conn net.Conn) (net.Conn, error) {
-			return r.dialOutside(ctx, "tcp", conn.LocalAddr().(*net.TCPAddr).AddrPort())
+	for i := range r.tcp {
+		doors.Go(func() {
+			r.serve(r.tcp[i], func(conn net.Conn) (net.Conn, error) {
+				return r.dialOutside(ctx, "tcp", conn.LocalAddr().(*net.TCPAddr).AddrPort())
+			})
 		})
-	})
-	doors.Go(func() { r.serveDatagrams(ctx) })
+		doors.Go(func() { r.serveDatagrams(ctx, r.udp[i]) })
+	}
 	<-ctx.Done()
-	err := errors.Join(r.cfg.API.Close(), r.cfg.Pulls.Close(), r.tcp.Close(), r.udp.Close())
+	err := errors.Join(r.cfg.API.Close(), r.cfg.Pulls.Close())
+	for i := range r.tcp {
+		err = errors.Join(err, r.tcp[i].Close(), r.udp[i].Close())
+	}
 	doors.Wait()
 	return err
 }
@@ -94,14 +104,6 @@ func (r *Relay) serve(listener net.Listener, dial func(accepted net.Conn) (net.C
 			join(near, far)
 		}()
 	}
-}
-
-func (r *Relay) dialServer(ctx context.Context) (conn net.Conn, err error) {
-	err = netns.DoFile(r.cfg.Switch, func() error {
-		conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", r.cfg.Server.String())
-		return err
-	})
-	return conn, err
 }
 
 func (r *Relay) dialOutside(ctx context.Context, network string, wanted netip.AddrPort) (net.Conn, error) {

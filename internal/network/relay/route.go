@@ -3,9 +3,10 @@ package relay
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
+
+	"cluster.local/proa/internal/resolvconf"
 )
 
 // standIns are the name servers that nodes are told of. Each stands for one of
@@ -24,21 +25,16 @@ func route(wanted netip.AddrPort, servers func() []netip.Addr) (target netip.Add
 		real := servers()
 		return netip.AddrPortFrom(real[i%len(real)], 53), true
 	}
-	return netip.AddrPortFrom(address, wanted.Port()), address.IsGlobalUnicast() && first != 0 && first < 240
+	return netip.AddrPortFrom(address, wanted.Port()), address.IsGlobalUnicast() && first != 0 && (first < 240 || address.Is6())
 }
 
 // nameServers returns at least one server: as for the C library, a file that
 // names none means this machine.
-func nameServers(resolvConf string) (servers []netip.Addr) {
-	for _, words := range readResolvConf(resolvConf) {
-		if address, err := netip.ParseAddr(words[1]); err == nil && words[0] == "nameserver" {
-			servers = append(servers, address)
-		}
+func nameServers(resolvConf string) []netip.Addr {
+	if servers := resolvconf.Read(resolvConf).Addresses(); len(servers) > 0 {
+		return servers
 	}
-	if len(servers) == 0 {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-	}
-	return servers
+	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 }
 
 // NodeResolvConf returns the resolv.conf for a node behind a relay on a host
@@ -47,21 +43,8 @@ func NodeResolvConf(hostResolvConf string) (text []byte) {
 	for _, standIn := range standIns[:min(len(nameServers(hostResolvConf)), len(standIns))] {
 		text = fmt.Appendf(text, "nameserver %s\n", standIn)
 	}
-	for _, words := range readResolvConf(hostResolvConf) {
-		if words[0] == "search" {
-			text = fmt.Appendln(text, strings.Join(words, " "))
-		}
+	if domains := resolvconf.Read(hostResolvConf).Searches; len(domains) > 0 {
+		text = fmt.Appendln(text, "search", strings.Join(domains, " "))
 	}
 	return text
-}
-
-// readResolvConf returns the lines that have at least two words.
-func readResolvConf(path string) (lines [][]string) {
-	data, _ := os.ReadFile(path) // a missing file is an empty one
-	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
-		if words := strings.Fields(line); len(words) >= 2 {
-			lines = append(lines, words)
-		}
-	}
-	return lines
 }

@@ -34,7 +34,7 @@ type Gate struct {
 	NodeName    string
 	Endpoints   http.Handler
 	Listener    net.Listener
-	Certificate tls.Certificate
+	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	ClientCAs   *x509.CertPool
 	Client      kubernetes.Interface
 	Log         *slog.Logger
@@ -52,8 +52,8 @@ func (g *Gate) Run(ctx context.Context) error {
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		TLSConfig: &tls.Config{
-			Certificates: []tls.Certificate{g.Certificate},
-			ClientCAs:    g.ClientCAs, ClientAuth: tls.VerifyClientCertIfGiven, MinVersion: tls.VersionTLS12,
+			GetCertificate: g.Certificate,
+			ClientCAs:      g.ClientCAs, ClientAuth: tls.VerifyClientCertIfGiven, MinVersion: tls.VersionTLS12,
 		},
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()

@@ -3,11 +3,15 @@ package parts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
 	"golang.org/x/sync/errgroup"
 )
+
+// ErrRestart is for a part to return when the process must begin afresh. Containers outlive that.
+var ErrRestart = errors.New("a restart is needed")
 
 // A Set is filled by the wiring, and then run. It is not safe for concurrent use.
 type Set struct {

@@ -1,7 +1,7 @@
 // Package relay takes over a process that was started as `proa relay`, before
 // the rest of the program is initialised. Import it for that effect.
 //
-// Its arguments are RUN-DIR SUBNET SERVER-ADDRESS. Descriptor 3 is the switch's
+// Its arguments are RUN-DIR SUBNET... Descriptor 3 is the switch's
 // network namespace, and 4 the socket on which the API is published.
 package relay
 
@@ -20,11 +20,11 @@ import (
 )
 
 func init() {
-	if len(os.Args) != 5 || os.Args[1] != "relay" {
+	if len(os.Args) < 4 || os.Args[1] != "relay" {
 		return
 	}
 	log, announce := slog.New(slog.NewTextHandler(os.Stderr, nil)), daemon.Announcer()
-	if err := run(os.Args[2], os.Args[3], os.Args[4], announce, log); err != nil {
+	if err := run(os.Args[2], os.Args[3:], announce, log); err != nil {
 		announce(err)
 		log.Error("relay failed", "error", err)
 		os.Exit(1)
@@ -32,7 +32,7 @@ func init() {
 	os.Exit(0)
 }
 
-func run(runDir, subnet, server string, announce func(error), log *slog.Logger) error {
+func run(runDir string, subnets []string, announce func(error), log *slog.Logger) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	lock, err := daemon.Claim(runDir, "relay")
@@ -46,15 +46,17 @@ func run(runDir, subnet, server string, announce func(error), log *slog.Logger) 
 	}
 	os.Remove(relay.PullSocket)
 
-	cfg := relay.Config{Switch: os.NewFile(3, "switch"), ResolvConf: "/etc/resolv.conf"}
+	cfg := relay.Config{Switch: os.NewFile(3, "switch"), Servers: relay.ServersFile, ResolvConf: "/etc/resolv.conf"}
 	published := os.NewFile(4, "api")
-	var errs [4]error
-	cfg.Subnet, errs[0] = netip.ParsePrefix(subnet)
-	cfg.Server, errs[1] = netip.ParseAddrPort(server)
-	cfg.API, errs[2] = net.FileListener(published)
-	cfg.Pulls, errs[3] = net.Listen("unix", relay.PullSocket)
+	errs := make([]error, 2)
+	cfg.API, errs[0] = net.FileListener(published)
+	cfg.Pulls, errs[1] = net.Listen("unix", relay.PullSocket)
+	for _, text := range subnets {
+		subnet, err := netip.ParsePrefix(text)
+		cfg.Subnets, errs = append(cfg.Subnets, subnet), append(errs, err)
+	}
 	published.Close()
-	if err := errors.Join(errs[:]...); err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
 	r, err := relay.Listen(cfg, log)

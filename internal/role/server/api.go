@@ -5,41 +5,28 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/daemon"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
-	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
 )
 
-// The API's optional configuration files, below a server's data directory.
-const (
-	AuthenticationFile = "config/authentication.yaml"
-	AuditPolicyFile    = "config/audit-policy.yaml"
-	EncryptionFile     = "config/encryption.yaml"
-)
-
-func apiConfig(dataDir, logDir string, listener net.Listener, services []netip.Prefix) (api.Config, error) {
-	ifPresent := func(name string) string {
-		path := filepath.Join(dataDir, name)
-		if _, err := os.Lstat(path); os.IsNotExist(err) {
-			return ""
-		}
-		return path
-	}
+func apiConfig(dataDir, logDir string, listener net.Listener, files Files, services []netip.Prefix) (api.Config, error) {
+	files = files.within(dataDir)
 	address := listener.Addr().(*net.TCPAddr).AddrPort()
 	cfg := api.Config{
 		DataDir: dataDir, Listener: listener, Advertise: netip.AddrPortFrom(address.Addr().Unmap(), address.Port()),
 		ServiceCIDRs: services, CRDs: meshkinds.CRDs(),
-		AuthenticationConfig: ifPresent(AuthenticationFile), AuditPolicy: ifPresent(AuditPolicyFile), EncryptionConfig: ifPresent(EncryptionFile),
+		AuthenticationConfig: files.Authentication, AuditPolicy: files.AuditPolicy, EncryptionConfig: files.Encryption,
 	}
 	if cfg.AuditPolicy != "" {
 		cfg.AuditLog = filepath.Join(logDir, "audit.log")
 	}
 	var err error
-	cfg.CA, err = pki.LoadOrCreateAuthority(filepath.Join(dataDir, "pki"), "ca")
+	cfg.CA, err = Authority(dataDir)
 	return cfg, err
 }
 
@@ -52,12 +39,13 @@ type APIOnly struct {
 
 // Run serves until ctx is cancelled. It calls ready once requests are answered.
 func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error {
-	lock, err := begin(a.RunDir, log)
+	begin(log)
+	lock, err := daemon.Claim(a.RunDir, node.ServerRole)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	cfg, err := apiConfig(a.DataDir, a.LogDir, a.Listener, []netip.Prefix{a.ServiceCIDR})
+	cfg, err := apiConfig(a.DataDir, a.LogDir, a.Listener, Files{}, []netip.Prefix{a.ServiceCIDR})
 	if err != nil {
 		return err
 	}

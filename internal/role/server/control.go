@@ -77,7 +77,8 @@ func (w *wiring) wireMeshControl() error {
 	if err := errors.Join(clientErr, istioErr); err != nil {
 		return err
 	}
-	cfg := controlplane.Config{PKIDir: pkiDir, RunDir: node.RunDir, NodeName: w.Node.Name, Domain: node.Domain}
-	w.Add("mesh control", controlplane.New(cfg, client, istio, w.api.Informers(), w.LogFor("mesh")).Run)
+	cfg := controlplane.Config{PKIDir: w.pkiDir(), RunDir: node.RunDir, NodeName: w.Node.Name, Domain: node.Domain}
+	w.mesh = controlplane.New(cfg, client, istio, w.api.Informers(), w.LogFor("mesh"))
+	w.Add("mesh control", w.mesh.Run)
 	return nil
 }

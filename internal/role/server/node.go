@@ -1,32 +1,34 @@
 package server
 
 import (
-	"errors"
 	"net/http"
 
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
 )
 
 func (w *wiring) wireNode() error {
-	user := "system:node:" + w.Node.Name
-	client, clientErr := kubernetes.NewForConfig(w.api.ClientConfig(user, "system:nodes"))
-	meshClient, meshErr := kubernetes.NewForConfig(w.api.ClientConfig(meshUser))
-	certificate, certificateErr := w.ca.Issue(pki.Subject{Name: user, Groups: []string{"system:nodes"}, IPs: w.Node.IPs})
-	if err := errors.Join(clientErr, meshErr, certificateErr); err != nil {
+	user := join.User(w.Node.Name)
+	client, err := kubernetes.NewForConfig(w.api.ClientConfig(user, join.Groups()...))
+	if err != nil {
 		return err
 	}
+	certificate := w.ca.Source(pki.Subject{Name: user, Groups: join.Groups(), IPs: w.Node.IPs})
 	wired, err := node.Wire(w.Node, node.Cluster{
-		Client: client, MeshClient: meshClient, Informers: w.api.Informers(), Certificate: certificate, CAs: w.ca.Pool(),
+		Client: client, MeshClient: client, Informers: w.api.Informers(), Certificate: certificate, CAs: w.ca.Pool(),
 	}, &w.Set)
 	w.metrics = metrics.Handler(func(name string) http.RoundTripper {
 		if name != w.Node.Name {
-			return nil
+			return w.hub.Endpoints(name)
 		}
 		return metrics.Direct(wired.Endpoints)
 	}, w.api.Informers())
-	return err
+	if err != nil || w.store == join.Lone {
+		return err
+	}
+	return w.wireUplink(wired)
 }

@@ -6,51 +6,79 @@ package server
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/loop"
-	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/join"
+	"cluster.local/proa/internal/link"
+	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
 )
 
-// Where a server keeps things, and where it listens.
-const (
-	DataDir = node.DefaultDataDir
-	pkiDir  = DataDir + "/pki"
-	apiPort = 6443
-)
-
 // Config describes a server and its node.
 type Config struct {
-	Node           node.Config
-	SimulatedNodes int // how many to keep beside the real one
+	Node    node.Config
+	Joining node.Joining
+	// Ranges are for a new cluster. Those left out get their defaults.
+	Ranges join.Ranges
+	Names  []string // for the API's certificate, beside the node's own
+	Files  Files
+	Etcd   store.External
+	// ExpectPeers starts the embedded etcd ready for more members.
+	ExpectPeers             bool
+	NodeCertificateLifetime time.Duration
+	SimulatedNodes          int // how many to keep beside the real ones
 	// LoadBalancerPool has the ranges, as CIDR or FIRST-LAST, from which Services get addresses by default.
 	LoadBalancerPool []string
 }
 
-// wiring is what the parts of a server share.
+// ParseName checks one of Config's Names.
+func ParseName(name string) (string, error) {
+	name = strings.ToLower(name)
+	if _, err := netip.ParseAddr(name); err != nil && len(validation.IsDNS1123Subdomain(strings.TrimPrefix(name, "*."))) > 0 {
+		return "", errors.New("it is neither a DNS name nor an address")
+	}
+	return name, nil
+}
+
+// wiring is what the parts of a server share. Controllers may use only the first four.
 type wiring struct {
 	Config
 	ca  *pki.Authority
-	api *api.Server
+	api access
 	parts.Set
 
-	metrics http.Handler  // the node's
+	state      *join.State
+	store      string // as the state had it at the start
+	grow       chan struct{}
+	doorClient kubernetes.Interface
+	guard      *join.Guard
+	hub        link.Hub
+
+	mesh    *controlplane.Server
+	metrics http.Handler  // the nodes'
 	wired   chan struct{} // closed once all parts exist
 }
 
@@ -58,12 +86,23 @@ type wiring struct {
 // node takes pods.
 func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error {
 	began := time.Now()
-	lock, err := begin(node.RunDir, log)
+	if cfg.NodeCertificateLifetime < 2*time.Second {
+		return errors.New("--node-certificate-lifetime must be at least 2s")
+	}
+	begin(log)
+	lock, err := node.Claim(node.ServerRole)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	w := &wiring{Config: cfg, Set: parts.Set{Log: log}, wired: make(chan struct{})}
+	state, err := cfg.establish(ctx, log)
+	if err != nil {
+		return err
+	}
+	w := &wiring{Config: cfg, Set: parts.Set{Log: log}, state: state, store: state.Store, grow: make(chan struct{}, 1), wired: make(chan struct{})}
+	if err := w.Node.Adopt(state, w.Joining, &w.Set); err != nil {
+		return err
+	}
 	if err := w.wireAPI(); err != nil {
 		return err
 	}
@@ -71,7 +110,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return w.api.Run(running) })
 	g.Go(func() error { // while the API starts
-		for _, wire := range []func() error{w.wireControllers, w.wireMeshControl, w.wireNode, w.awaitDefaultAccount} {
+		for _, wire := range []func() error{w.wireLeadership, w.wireMeshControl, w.wireNode, w.awaitDefaultAccount} {
 			if err := wire(); err != nil {
 				return err
 			}
@@ -83,25 +122,45 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 			ready()
 		})
 	})
-	if err := g.Wait(); ctx.Err() == nil {
+	switch err := g.Wait(); {
+	case ctx.Err() != nil:
+		return nil
+	case errors.Is(err, store.ErrLeftBehind):
+		return fmt.Errorf("%w: %w", err, parts.ErrRestart)
+	default:
 		return err
 	}
-	return nil
 }
 
-// begin makes this process the one server of a run directory.
-func begin(runDir string, log *slog.Logger) (lock *os.File, err error) {
+// begin readies this process for being a server.
+func begin(log *slog.Logger) {
 	klog.SetSlogLogger(api.Quiet(log.With("component", "kubernetes"))) // the one global that upstream's libraries force on us
 	tuneMemory()
-	return daemon.Claim(runDir, "server")
 }
 
 func (w *wiring) wireAPI() error {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(w.Node.IPs[0], apiPort).String())
+	listener, err := net.Listen("tcp", fmt.Sprint(":", join.Port))
+	if err != nil {
+		return fmt.Errorf("serve the API: %w", err)
+	}
+	cfg, err := apiConfig(w.Node.DataDir, node.LogDir, listener, w.Files, w.Node.ServiceCIDRs)
 	if err != nil {
 		return err
 	}
-	cfg, err := apiConfig(DataDir, node.LogDir, listener, w.Node.ServiceCIDRs)
+	w.ca, cfg.Advertise, cfg.Etcd = cfg.CA, w.self().API, w.Etcd
+	cfg.Names, cfg.Tunnel, cfg.Front = append(slices.Clone(w.Names), w.Node.Name), &w.hub, w.front
+	for _, ip := range w.Node.IPs[1:] {
+		cfg.Names = append(cfg.Names, ip.String())
+	}
+	if w.store != join.Lone {
+		err = w.makeSharedKeys()
+	}
+	if err == nil && w.store == join.Embedded {
+		cfg.Peering, err = w.peering()
+	}
+	if err == nil && w.Node.Relay == "" { // A local cluster has one that leads to its relay.
+		err = WriteKubeconfig(w.ca, filepath.Join(w.Node.DataDir, KubeconfigFile), "proa", cfg.Advertise.String())
+	}
 	if err != nil {
 		return err
 	}
@@ -112,8 +171,9 @@ func (w *wiring) wireAPI() error {
 			w.metrics.ServeHTTP(rw, r)
 		}
 	})}}
-	w.ca, w.api = cfg.CA, api.New(cfg, w.LogFor("api"))
-	return nil
+	server := api.New(cfg, w.LogFor("api"))
+	w.api = access{server, server.Informers()}
+	return w.wireDoor()
 }
 
 // awaitDefaultAccount holds readiness back until a pod can be created.

@@ -1,0 +1,40 @@
+package relay
+
+import (
+	"context"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"cluster.local/proa/internal/lifeline"
+	"cluster.local/proa/internal/netns"
+)
+
+// ServersFile is the name, in the relay's run directory, of the list of the
+// cluster's servers: HOST:PORT, one to a line. It is read for each connection.
+const ServersFile = "servers"
+
+// dialServer connects to the server that last answered, or else to any.
+func (r *Relay) dialServer(ctx context.Context) (net.Conn, error) {
+	list, err := os.ReadFile(r.cfg.Servers)
+	if err != nil {
+		return nil, err
+	}
+	servers := strings.Fields(string(list))
+	if last := r.lastServer.Load(); last != nil {
+		i := max(slices.Index(servers, *last), 0)
+		servers = slices.Concat(servers[i:], servers[:i])
+	}
+	conn, server, err := lifeline.First(ctx, servers, func(ctx context.Context, server string) (conn net.Conn, err error) {
+		err = netns.DoFile(r.cfg.Switch, func() error {
+			conn, err = lifeline.Dial(ctx, "tcp", server)
+			return err
+		})
+		return conn, err
+	})
+	if err == nil {
+		r.lastServer.Store(&server)
+	}
+	return conn, err
+}
