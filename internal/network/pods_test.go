@@ -7,9 +7,13 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os/exec"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"cluster.local/proa/internal/network/nettest"
@@ -110,6 +114,30 @@ func TestRemoveLeavesNothing(t *testing.T) {
 		chains, _ := table.Chains()
 		if len(links) != 2 || len(addresses) != 2 || len(routes) != own || len(chains) > 0 {
 			t.Errorf("left: %d links, addresses %v, routes %v, chains %v", len(links), addresses, routes, chains)
+		}
+		return err
+	}))
+}
+
+// Administrators, and other software, list all of a machine's rules with nft.
+func TestNftCanListEveryKindOfRule(t *testing.T) {
+	program, err := exec.LookPath("nft")
+	if err != nil {
+		t.Skip("nft is not installed")
+	}
+	c := newCluster(t)
+	server, service := c.addPod(0, "ns", "server", nil), web()
+	c.nodes[0].AddPod(t, "ns", "published", podnet.HostPort{Protocol: 6, Host: 1, Pod: 1})
+	c.put(&networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "egress"}, Spec: networkingv1.NetworkPolicySpec{
+		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress},
+	}})
+	service.Spec.SessionAffinity, service.Spec.LoadBalancerSourceRanges = corev1.ServiceAffinityClientIP, []string{"192.0.2.0/24"}
+	c.back(false, server)
+	c.awaitOnly(c.Router, at(c.balance(service)[0], 80), server)
+	nettest.Must(t, server.node.Do(func() error {
+		listing, err := exec.Command(program, "list", "ruleset").CombinedOutput()
+		if err != nil || !bytes.Contains(listing, []byte("@service-clients6")) {
+			t.Errorf("%s", listing)
 		}
 		return err
 	}))

@@ -6,6 +6,7 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/informers"
@@ -75,7 +75,8 @@ func oldestFirst[T metav1.Object](informer cache.SharedIndexInformer) (objects [
 // decode passes over what the schema should have refused.
 func decode[T pool | advertisement](informer cache.SharedIndexInformer) (decoded []*T) {
 	for _, object := range oldestFirst[*unstructured.Unstructured](informer) {
-		if into := new(T); runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, into) == nil {
+		data, err := object.MarshalJSON()
+		if into := new(T); err == nil && json.Unmarshal(data, into) == nil {
 			decoded = append(decoded, into)
 		}
 	}

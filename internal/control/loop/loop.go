@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -101,7 +102,7 @@ func (l *Loop) work(ctx context.Context) {
 		l.mu.Lock()
 		pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key]}
 		l.mu.Unlock()
-		actions, err := l.controller.Plan(ctx, pass)
+		actions, err := l.plan(ctx, pass)
 		if err == nil {
 			err = l.apply(ctx, key, actions)
 		}
@@ -110,6 +111,17 @@ func (l *Loop) work(ctx context.Context) {
 		}
 		l.release(pass, actions)
 	}
+}
+
+// plan turns a panic into the failure of one key, which spares the rest of the server.
+func (l *Loop) plan(ctx context.Context, pass Pass) (actions []Action, err error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			l.log.Error("plan panicked", "key", pass.Key.String(), "stack", string(debug.Stack()))
+			err = fmt.Errorf("a fault in proa: %v", reason)
+		}
+	}()
+	return l.controller.Plan(ctx, pass)
 }
 
 // release lets a key be planned again, after any rest that it is due. The

@@ -2,8 +2,8 @@ package service
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"net/netip"
-	"slices"
 
 	"github.com/google/nftables"
 
@@ -18,7 +18,7 @@ type delta struct {
 func number(n int) []byte { return binary.NativeEndian.AppendUint32(nil, uint32(n)) }
 
 // diffSlots appends what turns one frontend's slots from have into want.
-func (d *delta) diffSlots(f frontend, have, want []netip.AddrPort) {
+func (d *delta) diffSlots(f frontend, have, want []netip.AddrPort, spell func(netip.AddrPort) []byte) {
 	for slot := range max(len(have), len(want)) {
 		had, wanted := slot < len(have), slot < len(want)
 		if had && wanted && have[slot] == want[slot] {
@@ -29,22 +29,35 @@ func (d *delta) diffSlots(f frontend, have, want []netip.AddrPort) {
 			d.remove = append(d.remove, nftables.SetElement{Key: key})
 		}
 		if wanted {
-			d.add = append(d.add, nftables.SetElement{Key: key, Val: nft.Backend(want[slot])})
+			d.add = append(d.add, nftables.SetElement{Key: key, Val: spell(want[slot])})
 		}
 	}
 }
 
-// diffMembers does the same for the set of the backends that a client may keep.
-func (d *delta) diffMembers(f frontend, have, want *route) {
-	only := func(in, notIn *route) (elements []nftables.SetElement) {
-		for _, backend := range in.keepable() {
-			if !slices.Contains(notIn.keepable(), backend) {
-				elements = append(elements, nftables.SetElement{Key: append(f.Key(), nft.Backend(backend)...)})
+// idOf is the same on every run. Two backends that share an ID share their clients.
+func idOf(backend netip.AddrPort) []byte {
+	return number(int(crc32.ChecksumIEEE(nft.Backend(backend))))
+}
+
+// diffMembers does the same for the backends by their IDs.
+func (d *delta) diffMembers(f frontend, have, want []netip.AddrPort) {
+	byID := func(backends []netip.AddrPort) map[string]netip.AddrPort {
+		members := map[string]netip.AddrPort{}
+		for _, backend := range backends {
+			members[string(idOf(backend))] = backend
+		}
+		return members
+	}
+	only := func(in, notIn map[string]netip.AddrPort) (elements []nftables.SetElement) {
+		for id, backend := range in {
+			if notIn[id] != backend {
+				elements = append(elements, nftables.SetElement{Key: append(f.Key(), id...), Val: nft.Backend(backend)})
 			}
 		}
 		return elements
 	}
-	d.remove, d.add = append(d.remove, only(have, want)...), append(d.add, only(want, have)...)
+	had, wanted := byID(have), byID(want)
+	d.remove, d.add = append(d.remove, only(had, wanted)...), append(d.add, only(wanted, had)...)
 }
 
 func (r *route) slots() []netip.AddrPort {

@@ -73,7 +73,7 @@ func (k *kernel) update(changed routes) error {
 
 // queue prepares a commit, and returns the targets whose flows it may leave stale.
 func (k *kernel) queue(changed routes) (lingering map[nft.Target]bool) {
-	type deltas struct{ frontends, backends, members delta }
+	type deltas struct{ frontends, backends, ids, members delta }
 	byLane, lingering := map[lane]*deltas{}, map[nft.Target]bool{}
 	for f, want := range changed {
 		have := k.routes[f]
@@ -95,14 +95,16 @@ func (k *kernel) queue(changed routes) (lingering map[nft.Target]bool) {
 		if had != wanted && want != nil {
 			d.frontends.add = append(d.frontends.add, nftables.SetElement{Key: f.Key(), Val: number(wanted)})
 		}
-		d.backends.diffSlots(f, have.slots(), want.slots())
-		d.members.diffMembers(f, have, want)
+		d.backends.diffSlots(f, have.slots(), want.slots(), nft.Backend)
+		d.ids.diffSlots(f, have.keepable(), want.keepable(), idOf)
+		d.members.diffMembers(f, have.keepable(), want.keepable())
 		if nft.Lingers(f.Protocol) {
 			lingering[f.Target] = true
 		}
 	}
 	for l, d := range byLane {
 		k.change(l.backends(), d.backends)
+		k.change(l.ids(), d.ids)
 		k.change(l.members(), d.members)
 		k.change(l.frontends(), d.frontends)
 	}
@@ -130,6 +132,7 @@ func (k *kernel) need(p pick) int {
 	if p.sticky > 0 && !k.sticky[p.lane] {
 		k.sticky[p.lane] = true
 		k.table.NeedMap(p.lane.clients()) // they keep their backends across a restart
+		k.table.ResetMap(p.lane.ids())
 		k.table.ResetMap(p.lane.members())
 	}
 	rules := p.rules(k.cfg.ClusterCIDRs[slices.Index(k.cfg.families(), p.lane.Family)])

@@ -17,12 +17,18 @@ import (
 //	map service-frontends   target          : number of a pick
 //	map service-picks       number          : goto service-pick-NUMBER
 //	map service-backends    target . slot   : backend
-//	map service-clients     client . target : backend, for as long as it is sticky
-//	set service-members     target . backend, for the sticky targets
 //
 // All frontends with as many backends share a pick, the chain that draws a slot.
 // A frontend names its pick by number, and not by a verdict, because the kernel
-// checks every verdict of the table again whenever one is added.
+// checks every verdict of the table again whenever one is added. Sticky targets
+// add three maps, in which a backend has an ID that outlasts its slot:
+//
+//	map service-ids         target . slot   : ID
+//	map service-members     target . ID     : backend
+//	map service-clients     client . target : ID, until its time runs out
+//
+// A number goes from one look-up to the next in the packet's priority. A register
+// would do for the kernel, but nft(8) could then not list the machine's rules.
 const (
 	lookupChain  = "service-lookup"
 	outsideChain = "service-outside"
@@ -40,8 +46,9 @@ const (
 )
 
 var (
-	numberType = []nftables.SetDatatype{nftables.TypeMark}
-	picksMap   = nftables.Set{Name: "service-picks", IsMap: true, KeyType: nftables.TypeMark, DataType: nftables.TypeVerdict}
+	carried  = nftables.TypeClassID
+	slotType = []nftables.SetDatatype{nftables.TypeMark}
+	picksMap = nftables.Set{Name: "service-picks", IsMap: true, KeyType: carried, DataType: nftables.TypeVerdict}
 )
 
 // A lane is the frontends that share their maps.
@@ -60,23 +67,39 @@ func (l lane) name(what string) string {
 }
 
 func (l lane) frontends() nftables.Set {
-	return nftables.Set{Name: l.name("frontends"), IsMap: true, KeyType: nft.Concat(l.TargetType()), DataType: nftables.TypeMark}
+	return nftables.Set{Name: l.name("frontends"), IsMap: true, KeyType: nft.Concat(l.TargetType()), DataType: carried}
 }
 
 func (l lane) backends() nftables.Set {
-	return nftables.Set{Name: l.name("backends"), IsMap: true, KeyType: nft.Concat(l.TargetType(), numberType), DataType: nft.Concat(l.BackendType())}
+	return nftables.Set{Name: l.name("backends"), IsMap: true, KeyType: nft.Concat(l.TargetType(), slotType), DataType: nft.Concat(l.BackendType())}
+}
+
+func (l lane) ids() nftables.Set {
+	return nftables.Set{Name: l.name("ids"), IsMap: true, KeyType: nft.Concat(l.TargetType(), slotType), DataType: carried}
+}
+
+func (l lane) members() nftables.Set {
+	return nftables.Set{Name: l.name("members"), IsMap: true, KeyType: nft.Concat(l.TargetType(), []nftables.SetDatatype{carried}), DataType: nft.Concat(l.BackendType())}
 }
 
 func (l lane) clients() nftables.Set {
 	return nftables.Set{
 		Name: l.name("clients"), IsMap: true, Dynamic: true, HasTimeout: true, Size: mostClients,
-		KeyType: nft.Concat([]nftables.SetDatatype{l.Type()}, l.TargetType()), DataType: nft.Concat(l.BackendType()),
+		KeyType: nft.Concat([]nftables.SetDatatype{l.Type()}, l.TargetType()), DataType: carried,
 	}
 }
 
-func (l lane) members() nftables.Set {
-	return nftables.Set{Name: l.name("members"), KeyType: nft.Concat(l.TargetType(), l.BackendType())}
+// carry is "meta priority set KEY map @IN", and unload is "meta priority".
+func carry(in nftables.Set) nft.Rule {
+	return nft.All(look(in, register, register), nft.Rule{&expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: register}})
 }
+
+func unload(into uint32) nft.Rule {
+	return nft.Rule{&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: into}}
+}
+
+// dropCarried is "meta priority set 0".
+var dropCarried = nft.Rule{&expr.Immediate{Register: 1, Data: number(0)}, &expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: 1}}
 
 func look(in nftables.Set, key, value uint32) nft.Rule {
 	return nft.Rule{&expr.Lookup{SourceRegister: key, SetName: in.Name, IsDestRegSet: true, DestRegister: value}}
@@ -112,37 +135,43 @@ func (p pick) rules(pods netip.Prefix) (rules []nft.Rule) {
 	case !l.outside:
 		rules = append(rules, nft.All(nft.Not(nft.From(pods)), nft.AddMark(masqueradeMark)))
 	}
-	// The registers hold the client, the target and the backend, in that order.
-	target := register + l.Words()
-	backend := target + l.Words() + 2
-	draw := func(slots int) nft.Rule {
-		slot := nft.Rule{&expr.Numgen{Register: backend, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)}}
-		return nft.All(l.LoadTarget(target), slot, look(l.backends(), target, backend))
-	}
 	if p.sticky > 0 {
-		client := nft.Rule{l.Source(register)}
-		recall := nft.All(l.Match(), client, l.LoadTarget(target), look(l.clients(), register, backend))
-		change := func(operation uint32, timeout time.Duration) nft.Rule {
-			return nft.Rule{&expr.Dynset{SetName: l.clients().Name, Operation: operation, SrcRegKey: register, SrcRegData: backend, Timeout: timeout}}
-		}
-		gone := nft.Rule{&expr.Lookup{SourceRegister: target, SetName: l.members().Name, Invert: true}}
-		rules = append(rules,
-			nft.All(recall, gone, change(dynsetDelete, 0)),
-			// An update of a known client renews its time, and keeps its backend.
-			nft.All(l.Match(), client, draw(p.backends), change(unix.NFT_DYNSET_OP_UPDATE, time.Duration(p.sticky)*time.Second)),
-			nft.All(recall, l.DestinationNAT(backend)))
+		rules = append(rules, p.stickyRules()...)
 	}
 	// A commit can land between the look-ups and take the drawn slot away. Slot 0
 	// outlasts the others.
-	translate := func(slots int) nft.Rule { return nft.All(l.Match(), draw(slots), l.DestinationNAT(backend)) }
+	translate := func(slots int) nft.Rule {
+		return nft.All(l.Match(), dropCarried, l.draw(slots), look(l.backends(), register, register), l.DestinationNAT(register))
+	}
 	return append(rules, translate(p.backends), translate(1), nft.Drop())
+}
+
+// draw loads "target . numgen random mod SLOTS".
+func (l lane) draw(slots int) nft.Rule {
+	return append(l.LoadTarget(register), &expr.Numgen{Register: register + l.Words() + 2, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)})
+}
+
+func (p pick) stickyRules() []nft.Rule {
+	l := p.lane
+	client := nft.All(nft.Rule{l.Source(register)}, l.LoadTarget(register+l.Words()))
+	note := func(operation uint32, timeout time.Duration) nft.Rule {
+		id := register + 2*l.Words() + 2
+		return nft.All(client, unload(id), nft.Rule{&expr.Dynset{SetName: l.clients().Name, Operation: operation, SrcRegKey: register, SrcRegData: id, Timeout: timeout}})
+	}
+	follow := nft.All(note(unix.NFT_DYNSET_OP_UPDATE, time.Duration(p.sticky)*time.Second),
+		l.LoadTarget(register), unload(register+l.Words()+2), look(l.members(), register, register), l.DestinationNAT(register))
+	return []nft.Rule{
+		nft.All(l.Match(), client, carry(l.clients()), follow),
+		nft.All(l.Match(), note(dynsetDelete, 0)), // if it is known, its backend has gone
+		nft.All(l.Match(), l.draw(p.backends), carry(l.ids()), follow),
+	}
 }
 
 func refuse() []nft.Rule { return []nft.Rule{nft.Reset(), nft.Reject()} }
 
 // dispatch goes to the pick of the target that load leaves in the registers.
 func (l lane) dispatch(load nft.Rule) nft.Rule {
-	return nft.All(l.Match(), load, look(l.frontends(), register, register), look(picksMap, register, unix.NFT_REG_VERDICT))
+	return nft.All(l.Match(), load, carry(l.frontends()), unload(register), look(picksMap, register, unix.NFT_REG_VERDICT))
 }
 
 // fixedChains returns the chains that do not depend on any Service, each after

@@ -137,7 +137,7 @@ func TestOneEndpointChangesAtMostTwoSlots(t *testing.T) {
 		for _, step := range [][2][]netip.AddrPort{{more, fewer}, {fewer, more}} {
 			slots := arrange(step[0], step[1])
 			var backends delta
-			backends.diffSlots(frontend{Target: nft.Target{Address: more[0]}}, step[0], slots)
+			backends.diffSlots(frontend{Target: nft.Target{Address: more[0]}}, step[0], slots, nft.Backend)
 			sorted := func(s []netip.AddrPort) []netip.AddrPort {
 				return slices.SortedFunc(slices.Values(s), netip.AddrPort.Compare)
 			}
