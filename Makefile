@@ -5,7 +5,7 @@ BIN  := $(CURDIR)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CRI_TOOLS := sigs.k8s.io/cri-tools@v1.37.0
-NODE_SCENARIOS := Test(Twin|Proa)/^(node_|autoscaling|debug|environment|graceful_stop|isolation|probes|restarts|streams)
+NODE_SCENARIOS := Test(Twin|Proa)/^(node_|pod_|probe|stream|autoscaling|debug|environment|graceful_stop|isolation|resize|restarts)
 # Tests find their programs here, and only their binaries run as root.
 TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0

@@ -62,7 +62,7 @@ func baseV1(membership, mounts string) (Group, error) {
 		}
 		g.Dirs = append(g.Dirs, dir)
 	}
-	for _, controller := range []string{"hugetlb", "freezer"} { // optional; crun reads the freezer
+	for _, controller := range []string{"hugetlb", "freezer"} { // optional
 		if dir, ok := locateV1(controller, membership, mounts); ok && g.dir(controller) == "" {
 			g.Dirs = append(g.Dirs, dir)
 		}
@@ -118,6 +118,12 @@ func (g Group) Child(name string) Group {
 	return child
 }
 
+// Without leaves out a v1 hierarchy that has only the given controller.
+func (g Group) Without(controller string) Group {
+	g.Dirs = slices.DeleteFunc(slices.Clone(g.Dirs), func(d Dir) bool { return slices.Equal(d.Controllers, []string{controller}) })
+	return g
+}
+
 // Parent names the group above g.
 func (g Group) Parent() Group { return g.Child("..") }
 
@@ -170,16 +176,6 @@ func (g Group) Enter() error {
 	}
 	for _, d := range g.Dirs {
 		if err := write(d.Path, "tasks", "0"); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Take moves a process into the group.
-func (g Group) Take(pid int) error {
-	for _, d := range g.Dirs {
-		if err := write(d.Path, "cgroup.procs", strconv.Itoa(pid)); err != nil {
 			return err
 		}
 	}

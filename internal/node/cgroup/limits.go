@@ -14,7 +14,7 @@ import (
 
 const defaultPeriod = 100_000 // microseconds
 
-// None, as a quota or an amount of memory, lifts the limit.
+// None lifts the limit, as a quota or an amount of memory.
 const None = -1
 
 // Limits are a group's resources. Zero leaves one as it is.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -83,14 +85,17 @@ func shelf(t *testing.T, images map[string]v1.Image) http.Handler {
 }
 
 // storeWith returns a store with a registries file, which reaches only the given servers.
-// Those below example.com speak TLS, with a certificate that is in ca.pem.
+// Those below example.com speak TLS, with a certificate that is in ca.pem and key.pem.
 func storeWith(t *testing.T, registries string, hosts map[string]http.Handler) *Store {
 	dir, addresses := t.TempDir(), map[string]string{}
 	for host, handler := range hosts {
 		server := httptest.NewUnstartedServer(handler)
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		if t.Cleanup(server.Close); strings.HasSuffix(host, "example.com") {
+			server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
 			server.StartTLS()
+			key := must(x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey))
+			must(0, os.WriteFile(filepath.Join(dir, "key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 			must(0, os.WriteFile(filepath.Join(dir, "ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
 		} else {
 			server.Start()
@@ -109,12 +114,12 @@ func storeWith(t *testing.T, registries string, hosts map[string]http.Handler) *
 	return s
 }
 
-// withTokens guards a registry as Docker Hub does, and admits one password.
+// withTokens guards a registry as Docker Hub does, and admits one password, or any client certificate.
 func withTokens(password string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, given, _ := r.BasicAuth()
 		switch {
-		case r.URL.Path == "/token" && (given == password || r.PostFormValue("refresh_token") == password):
+		case r.URL.Path == "/token" && (given == password || len(r.TLS.PeerCertificates) > 0 || r.PostFormValue("refresh_token") == password):
 			fmt.Fprint(w, `{"token": "granted"}`)
 		case r.Header.Get("Authorization") == "Bearer granted":
 			next.ServeHTTP(w, r)
@@ -147,6 +152,7 @@ func TestPrivateRegistries(t *testing.T) {
 		{"a.example.com: {ca: ca.pem, username: me, password: stale}", &authn.Basic{Username: "pod", Password: "secret"}, ""},
 		{"\ufeff---\r\n# none\r\n---\r\na.example.com:\r\n  ca: ca.pem\r\n  username: me\r\n  password: secret\r\n---\r\n", nil, ""},
 		{"'*.example.com': {ca: ca.pem, credentialHelper: good}\n'*': {}", nil, ""},
+		{"a.example.com: {ca: ca.pem, certificate: ca.pem, key: key.pem}", nil, ""},
 		{"a.example.com: {ca: ca.pem, credentialHelper: token}", nil, ""},
 		{"a.example.com: {ca: ca.pem, credentialHelper: empty}", nil, "401"},
 		{"a.example.com: {ca: ca.pem, credentialHelper: broken}", nil, "session expired"},

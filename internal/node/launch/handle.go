@@ -17,7 +17,6 @@ import (
 // Fields of /proc/PID/stat, numbered as in proc(5).
 const (
 	stateField    = 3
-	parentField   = 4
 	startField    = 22
 	exitCodeField = 52
 )

@@ -43,6 +43,18 @@ func setAttribute(name, value string) error {
 	return err
 }
 
+// labelStreams lets a container with a label use its FIFOs.
+func labelStreams(label string) error {
+	for fd := range 3 {
+		if label != "" && isPipe(fd) {
+			if err := unix.Fsetxattr(fd, "security.selinux", []byte(label), 0); err != nil && !errors.Is(err, unix.ENOTSUP) {
+				return fmt.Errorf("label the standard streams: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
 // labelled adds the container's SELinux label to a mount's options.
 func (r *rootFS) labelled(options string) string {
 	if r.spec.MountLabel == "" {

@@ -58,7 +58,7 @@ func prepareRoot(spec Spec, users *openUsers) (*rootFS, error) {
 	if err := isolateMounts(); err != nil {
 		return nil, err
 	}
-	return r, r.mountImages()
+	return r, errors.Join(labelStreams(spec.MountLabel), r.mountImages())
 }
 
 func isolateMounts() error {

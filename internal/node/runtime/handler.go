@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/launch"
 )
 
@@ -42,6 +43,14 @@ func (r *Runtime) chooseHandler(s *sandbox) error {
 		return fmt.Errorf("the runtime handler %q has no user namespaces; only %s does", s.Handler, BuiltIn)
 	}
 	return nil
+}
+
+// cgroupOf names a sandbox's cgroup. Each v1 hierarchy slows a start, and only OCI runtimes use the freezer.
+func (r *Runtime) cgroupOf(s *sandbox) cgroup.Group {
+	if s.OCIProgram == "" {
+		return r.cgroup.Child(s.id).Without("freezer")
+	}
+	return r.cgroup.Child(s.id)
 }
 
 // signal signals a container's first process. That it is gone is no error.

@@ -82,7 +82,7 @@ func TestSELinux(t *testing.T) {
 	c := n.run(pod, idle, with(&cri.SELinuxOption{Level: "s0:c1,c3"}), mount(&cri.Mount{HostPath: volume, ContainerPath: "/v", SelinuxRelabel: true}))
 	equal(t, "the container and a command", n.exec(c, `cat /proc/1/attr/current /proc/self/attr/current | tr '\0' '\n'`), process+"\n"+process)
 	root := fmt.Sprintf("/proc/%d/root", n.process(c).ID.PID)
-	for path, want := range map[string]bool{root + "/bin/busybox": true, root + "/dev/null": true, root + "/etc/hostname": true, volume + "/inside": true, outside: false} {
+	for path, want := range map[string]bool{root + "/bin/busybox": true, root + "/dev/null": true, root + "/proc/1/fd/1": true, root + "/etc/hostname": true, volume + "/inside": true, outside: false} {
 		label := make([]byte, 256)
 		must(unix.Getxattr(path, "security.selinux", label))
 		equal(t, "labelled "+path, strings.HasPrefix(string(label), file), want)

@@ -106,7 +106,8 @@ func loadRecords[T sandboxRecord | containerRecord](dir string) (map[string]T, e
 
 func (r *Runtime) restore(sandboxes map[string]sandboxRecord, containers map[string]containerRecord) {
 	for id, record := range sandboxes {
-		s := &sandbox{id: id, dir: r.sandboxDir(id), cgroup: r.cgroup.Child(id), sandboxRecord: record}
+		s := &sandbox{id: id, dir: r.sandboxDir(id), sandboxRecord: record}
+		s.cgroup = r.cgroupOf(s)
 		if s.Phase == ready && !s.intact() {
 			s.Phase = broken
 		}

@@ -118,11 +118,12 @@ func (r *Runtime) runSandbox(ctx context.Context, req *cri.RunPodSandboxRequest,
 	}
 	defer end()
 	id := newID()
-	s := &sandbox{id: id, dir: r.sandboxDir(id), cgroup: r.cgroup.Child(id)}
+	s := &sandbox{id: id, dir: r.sandboxDir(id)}
 	s.Config, s.Handler, s.CreatedAt = proto.CloneOf(req.GetConfig()), req.GetRuntimeHandler(), time.Now().UnixNano()
 	if err := r.validateSandbox(s); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	s.cgroup = r.cgroupOf(s)
 	if err := os.Mkdir(s.dir, 0o700); err != nil {
 		return nil, err
 	}
