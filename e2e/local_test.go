@@ -28,7 +28,7 @@ func TestLocal(t *testing.T) {
 	commands["proa"] = program("proa")
 	commands["crash"] = crash
 	commands["partition"], commands["writes"] = partition, writes
-	commands["machines"], commands["kernel"] = machines, kernel
+	commands["machines"], commands["kernel"], commands["etcd"] = machines, kernel, etcd
 	commands["traces"] = traces
 	commands["publish"] = publish
 	commands["private-registry"] = privateRegistry

@@ -115,7 +115,7 @@ func (m *Machine) Down(ctx context.Context, grace time.Duration, purge bool) err
 	if !purge {
 		return nil
 	}
-	folders := []string{podsDir, "/var/log/pods", node.LogDir, m.Dir}
+	folders := []string{podsDir, "/var/lib/kubelet/device-plugins", "/var/log/pods", node.LogDir, m.Dir}
 	if others {
 		folders = []string{m.Dir}
 	}

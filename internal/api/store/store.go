@@ -51,6 +51,9 @@ func Open(ctx context.Context, config Config, usage *Usage, log *slog.Logger) (*
 	s := &Store{member: member, shared: config.shared(), log: log, client: client, usage: usage}
 
 	stored, err := client.KV.Get(ctx, objectRoot+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	if err == nil {
+		err = s.makeRoom(ctx, stored.Header.Revision)
+	}
 	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("read the store %s: %w", config, err)
@@ -59,7 +62,9 @@ func Open(ctx context.Context, config Config, usage *Usage, log *slog.Logger) (*
 		usage.mark(schema.ParseGroupResource(resourceOf(string(kv.Key))))
 	}
 	s.feed = newFeed(client.Client, usage, stored.Header.Revision)
-	s.changes = s.feed.follow()
+	if s.changes = s.feed.follow(); !s.shared {
+		client.KV = loneKV{client.KV, s.feed}
+	}
 	return s, nil
 }
 

@@ -11,7 +11,7 @@ import (
 func TestRestartsWhileTheLogIsCompacted(t *testing.T) {
 	dir, written := t.TempDir(), 0
 	for start := range 60 {
-		s, err := Open(t.Context(), dir, &Usage{}, slog.New(slog.DiscardHandler))
+		s, err := Open(t.Context(), Config{Dir: dir}, &Usage{}, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -61,10 +61,27 @@ func (s *Store) tidy(ctx context.Context, old, minWaste int64) (now int64, err e
 }
 
 // defragment also lets a member that had run out of room take writes again.
-func (s *Store) defragment(ctx context.Context, endpoint string, member uint64) error {
-	if _, err := s.client.Defragment(ctx, endpoint); err != nil {
+func (s *Store) defragment(ctx context.Context, endpoint string, member uint64) (err error) {
+	if s.member != nil {
+		err = s.member.Server.Defragment() // The in-process client panics at this.
+	} else {
+		_, err = s.client.Defragment(ctx, endpoint)
+	}
+	if err != nil {
 		return err
 	}
-	_, err := s.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: member, Alarm: etcdserverpb.AlarmType_NOSPACE})
+	_, err = s.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: member, Alarm: etcdserverpb.AlarmType_NOSPACE})
 	return err
+}
+
+// makeRoom compacts at once a member that ran out of room before it last stopped,
+// since the server cannot start without writing.
+func (s *Store) makeRoom(ctx context.Context, revision int64) error {
+	if s.member == nil || len(s.member.Server.Alarms()) == 0 {
+		return nil
+	}
+	if _, err := s.tidy(ctx, revision, minWaste); err != nil {
+		return err
+	}
+	return s.defragment(ctx, "", uint64(s.member.Server.MemberID()))
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"google.golang.org/grpc/peer"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -85,7 +86,7 @@ func TestANodeGetsOnlyItsOwnPodsIdentities(t *testing.T) {
 		{"here", spiffe.New("other", "web"), false},
 		{"here", spiffe.ID{TrustDomain: "other", Namespace: "ns", ServiceAccount: "web"}, false},
 	} {
-		if err := v.entitlement(c.node)(context.Background(), c.id); (err == nil) != c.want {
+		if err := v.entitled(peer.NewContext(context.Background(), &peer.Peer{Addr: origin(c.node)}), c.id); (err == nil) != c.want {
 			t.Errorf("node %s asks for %s: got %v", c.node, c.id, err)
 		}
 	}
