@@ -129,11 +129,11 @@ func (e logEndpoint) Get(ctx context.Context, name string, given runtime.Object)
 		return nil, err
 	}
 	location.RawQuery = query.Encode()
-	return &genericrest.LocationStreamer{
+	return logStream{&genericrest.LocationStreamer{
 		Location: location, Transport: e.registry.config.Nodes, ContentType: "text/plain", Flush: options.Follow,
 		ResponseChecker: genericrest.NewGenericHttpResponseChecker(schema.GroupResource{Resource: "pods/log"}, name),
 		RedirectChecker: genericrest.PreventRedirects,
-	}, nil
+	}}, nil
 }
 
 // A streamEndpoint joins a client's upgraded connection to a pod's node. T is
