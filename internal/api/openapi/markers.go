@@ -70,6 +70,7 @@ var (
 		"core.ContainerImage.names", "core.Event.reportingComponent", "core.Event.reportingInstance", "core.GRPCAction.service",
 		"core.NodeRuntimeHandler.name", "core.ProjectedVolumeSource.sources", "core.TypedLocalObjectReference.apiGroup",
 		"core.TypedObjectReference.apiGroup", "discovery.EndpointSlice.ports", "rbac.ClusterRole.rules", "rbac.Role.rules",
+		"resource.DeviceClaim.requests",
 	}
 )
 
