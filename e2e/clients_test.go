@@ -23,6 +23,7 @@ func TestClients(t *testing.T) {
 		t.Fatal(err)
 	}
 	commands := scriptCommands()
+	commands["crash"] = crash
 	for _, name := range []string{"proa", "helm", "tmux", "reference-cluster"} {
 		commands[name] = program(name)
 	}

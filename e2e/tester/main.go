@@ -11,6 +11,7 @@
 //	tester webhook DNS-NAME    refuses every admission review, on port 8443
 //	tester health FILE         serves gRPC's health check on port 9000, which passes while FILE exists
 //	tester devices NAME N      offers N devices as the resource NAME, to the node that it runs on
+//	tester socket PATH         asks the API over a WebSocket, and prints what comes
 //	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
 package main
 
@@ -58,6 +59,8 @@ func main() {
 		err = serveHealth(args[1])
 	case len(args) == 3 && args[0] == "devices":
 		err = offerDevices(args[1], args[2])
+	case len(args) == 2 && args[0] == "socket":
+		err = readSocket(args[1])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

@@ -48,6 +48,7 @@ func (a *Agent) followPods(ctx context.Context) error {
 	if !cache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
 		return ctx.Err()
 	}
+	a.ledger.open()
 	close(a.assigned)
 	for _, b := range a.backends {
 		a.running.Go(func() {

@@ -25,6 +25,8 @@ type ledger struct {
 
 	mu      sync.Mutex
 	entries map[types.UID]*entry
+	// complete means that all pods that had begun have been entered. Until then none is resized.
+	complete bool
 }
 
 type entry struct {
@@ -117,11 +119,19 @@ func (l *ledger) leave(uid types.UID) []types.UID {
 	return l.settle()
 }
 
+// open says that every pod that had begun has been entered.
+func (l *ledger) open() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.complete = true
+	l.settle()
+}
+
 // settle tries each deferred resize, those of the highest priority first.
 func (l *ledger) settle() (tried []types.UID) {
 	var waiting []*entry
 	for uid, e := range l.entries {
-		if e.pending.reason == corev1.PodReasonDeferred {
+		if l.complete && e.pending.reason == corev1.PodReasonDeferred {
 			waiting, tried = append(waiting, e), append(tried, uid)
 		}
 	}

@@ -89,6 +89,56 @@ func TestPlan(t *testing.T) {
 	}
 }
 
+func TestRestartRules(t *testing.T) {
+	rule := func(action corev1.ContainerRestartRuleAction, operator corev1.ContainerRestartRuleOnExitCodesOperator, code int32) corev1.ContainerRestartRule {
+		return corev1.ContainerRestartRule{Action: action, ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: operator, Values: []int32{code}}}
+	}
+	before := func(r run) run { r.finished = r.finished.Add(-time.Second); return r }
+	second := func(r run) run { r.round = 1; return r }
+	done, killed := before(exited(0, 0, time.Minute)), exited(137, 0, time.Minute)
+	for name, test := range map[string]struct {
+		runs []run // of init, sidecar and main
+		want string
+	}{
+		"a rule restarts its container":          {[]run{done, running(), exited(42, 0, 0)}, "Running, start main"},
+		"without one the policy decides":         {[]run{done, running(), exited(7, 0, 0)}, "Running, stop sidecar"},
+		"a new round waits for the last to stop": {[]run{done, running(), exited(88, 0, 0)}, "Running, stop sidecar"},
+		"and begins with init":                   {[]run{done, killed, before(exited(88, 0, 0))}, "Running, start init"},
+		"once only":                              {[]run{second(done), killed, exited(88, 0, 0)}, "Running, start sidecar"},
+		"a sidecar may call for one":             {[]run{done, before(exited(1, 0, 0)), killed}, "Running, start init"},
+		"but not by being stopped at the end":    {[]run{done, exited(143, 0, 0), done}, "Succeeded, release"},
+	} {
+		v := &view{sandbox: "s", runs: map[string][]run{}, pod: &corev1.Pod{Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyNever,
+			InitContainers: []corev1.Container{{Name: "init"}, {
+				Name: "sidecar", RestartPolicy: ptr.To(corev1.ContainerRestartPolicyAlways), RestartPolicyRules: []corev1.ContainerRestartRule{rule("RestartAllContainers", "NotIn", 0)},
+			}},
+			Containers: []corev1.Container{{Name: "main", RestartPolicyRules: []corev1.ContainerRestartRule{rule("Restart", "In", 42), rule("RestartAllContainers", "In", 88)}}},
+		}}}
+		for i, r := range test.runs {
+			v.runs[[]string{"init", "sidecar", "main"}[i]] = []run{r}
+		}
+		if got := story(v); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestOnlyImagesThatHaveRestedUnpinnedAreCollected(t *testing.T) {
+	record := imageRecord{used: map[string]time.Time{}}
+	images := []*cri.Image{{Id: "recent"}, {Id: "older"}, {Id: "pinned", Pinned: true}, {Id: "busy"}, {Id: "oldest"}, {Id: "unseen"}}
+	for id, age := range map[string]time.Duration{"recent": time.Second, "older": time.Hour, "pinned": time.Hour, "busy": time.Hour, "oldest": 2 * time.Hour} {
+		record.used[id] = now.Add(-age)
+	}
+	var got []string
+	for _, image := range record.unused(images, []*cri.Container{{ImageId: "busy"}}, now, time.Minute) {
+		got = append(got, image.Id)
+	}
+	if want := "oldest older"; strings.Join(got, " ") != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
 func TestALoginGoesOnlyToItsOwnRegistry(t *testing.T) {
 	logins := map[string]authn.AuthConfig{}
 	for _, key := range []string{"https://index.docker.io/v1/", "r.example", "r.example/team", "*.wild.example"} {

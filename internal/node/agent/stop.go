@@ -121,10 +121,13 @@ func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 	if err := w.removeLogs(pod); err != nil {
 		return false, err
 	}
-	if w.release(); v.gone || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+	if w.release(); v.gone || pod.DeletionTimestamp == nil || w.deleted {
 		return v.gone, nil
 	}
-	return false, w.deleteNow(ctx, pod)
+	// Even if its grace period is 0 already: a server may have died halfway through deleting it.
+	err = w.deleteNow(ctx, pod)
+	w.deleted = err == nil
+	return false, err
 }
 
 // deleteNow deletes a pod from the API, with no grace period.

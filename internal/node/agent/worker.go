@@ -38,13 +38,13 @@ type worker struct {
 	release        func()
 
 	// These belong to the loop.
-	admitted    bool
-	rejectAt    time.Time
-	podSize     size                 // of the sandbox, if the pod has been resized
-	monitors    map[string]monitor   // by run
-	stopping    map[string]time.Time // by run: when it will be killed
-	messages    map[string]string    // by run: its termination message
-	endingSince time.Time
+	admitted, deleted bool
+	rejectAt          time.Time
+	podSize           size                 // of the sandbox, if the pod has been resized
+	monitors          map[string]monitor   // by run
+	stopping          map[string]time.Time // by run: when it will be killed
+	messages          map[string]string    // by run: its termination message
+	endingSince       time.Time
 	// This belongs to the start task.
 	answers map[string]answer
 

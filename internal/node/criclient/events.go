@@ -46,7 +46,9 @@ func (c *Client) GetContainerEvents(_ *cri.GetEventsRequest, out grpc.ServerStre
 		if failing = err != nil; !failing {
 			for id, uid := range now {
 				if _, told := known[id]; !told {
-					_ = out.Send(&cri.ContainerEventResponse{PodSandboxStatus: &cri.PodSandboxStatus{Metadata: &cri.PodSandboxMetadata{Uid: uid}}}) // in process
+					_ = out.Send(&cri.ContainerEventResponse{ // in process, so it does not fail
+						ContainerEventType: cri.ContainerEventType_CONTAINER_STOPPED_EVENT, PodSandboxStatus: &cri.PodSandboxStatus{Metadata: &cri.PodSandboxMetadata{Uid: uid}},
+					})
 				}
 			}
 			known = now

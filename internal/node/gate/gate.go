@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -81,8 +82,8 @@ func (g *Gate) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // needs returns the verb that a request needs, on any one of the subresources.
-func needs(method, path string) (verb string, subresources []string) {
-	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+func needs(method, asked string) (verb string, subresources []string) {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(asked), "/"), "/")
 	verb = "create"
 	// A WebSocket opens with GET, but whoever may only read must not get a shell.
 	if reads := []string{"metrics", "stats", "pods", "healthz", "containerLogs"}; slices.Contains(reads, first) && (method == http.MethodGet || method == http.MethodHead) {

@@ -215,3 +215,6 @@ func Critical(pod *corev1.Pod) bool {
 	const systemCritical = 2_000_000_000
 	return Static(pod) || ptr.Deref(pod.Spec.Priority, 0) >= systemCritical
 }
+
+// StaticUID tells a static pod by its UID alone, which is a hash where the API gives a UUID.
+func StaticUID(uid string) bool { return len(uid) == 32 && !strings.Contains(uid, "-") }

@@ -5,7 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/nstest"
@@ -61,5 +63,29 @@ func TestSubPathsStayInsideAndRemoveSparesTheHostsFiles(t *testing.T) {
 	}
 	if _, err := os.Stat(precious); err != nil {
 		t.Errorf("removing the pod's volumes took a file of the host: %v", err)
+	}
+}
+
+func TestAVolumeOfHugePagesNeedsARequestForItsSize(t *testing.T) {
+	if _, err := os.Stat("/sys/kernel/mm/hugepages/hugepages-2048kB"); err != nil {
+		t.Skip("this kernel has no pages of 2 MiB")
+	}
+	for medium, allowed := range map[corev1.StorageMedium]bool{"HugePages": true, "HugePages-2Mi": true, "HugePages-1Gi": false} {
+		set := NewManager(t.TempDir(), t.TempDir(), nil, podspec.Node{}).For("uid", func() {})
+		pod := &corev1.Pod{Spec: corev1.PodSpec{
+			Volumes:    []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: medium}}}},
+			Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{"hugepages-2Mi": resource.MustParse("2Mi")}}}},
+		}}
+		_, err := set.Prepare(t.Context(), pod)
+		var mounted unix.Statfs_t
+		if err == nil {
+			err = unix.Statfs(set.Folders(pod)["v"], &mounted)
+		}
+		if (err == nil) != allowed || allowed && (mounted.Type != unix.HUGETLBFS_MAGIC || mounted.Bsize != 2<<20) {
+			t.Errorf("%s gives %v and a file system of type %x, want allowed = %v", medium, err, mounted.Type, allowed)
+		}
+		if err := set.Remove(); err != nil {
+			t.Error(err)
+		}
 	}
 }

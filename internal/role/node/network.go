@@ -7,7 +7,6 @@ import (
 	"net/netip"
 
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/mesh/enroll"
 	"cluster.local/proa/internal/network/announce"
@@ -17,6 +16,7 @@ import (
 	"cluster.local/proa/internal/network/podnet"
 	"cluster.local/proa/internal/network/policy"
 	"cluster.local/proa/internal/network/service"
+	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/runtime"
 )
 
@@ -129,7 +129,7 @@ func (n *podNetwork) Attach(ctx context.Context, attachment runtime.Attachment) 
 		if err != nil && port.HostIp != "" {
 			return nil, fmt.Errorf("hostIP %q is not an address", port.HostIp)
 		}
-		if protocol := nft.ProtocolNumber(corev1.Protocol(port.Protocol.String())); port.HostPort > 0 {
+		if protocol := nft.ProtocolNumber(port.Protocol.String()); port.HostPort > 0 {
 			ports = append(ports, podnet.HostPort{Address: address, Protocol: protocol, Host: uint16(port.HostPort), Pod: uint16(port.ContainerPort)})
 		}
 	}
@@ -137,8 +137,8 @@ func (n *podNetwork) Attach(ctx context.Context, attachment runtime.Attachment) 
 	if err == nil && n.policies != nil {
 		err = n.policies.Sync()
 	}
-	if err != nil {
-		return nil, err
+	if err != nil || attachment.ByHand || podspec.StaticUID(attachment.PodUID) { // the mesh knows only the API's pods
+		return addresses, err
 	}
 	return addresses, n.mesh.Attach(ctx, pod, addresses[0])
 }
