@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
-	corev1 "k8s.io/api/core/v1"
 )
 
 // A Target is what a client connects to.
@@ -16,12 +15,12 @@ type Target struct {
 	Protocol uint8
 }
 
-// ProtocolNumber returns IP's number for a protocol. The default is TCP.
-func ProtocolNumber(protocol corev1.Protocol) uint8 {
+// ProtocolNumber returns IP's number for a protocol as Kubernetes names it. The default is TCP.
+func ProtocolNumber[Name ~string](protocol Name) uint8 {
 	switch protocol {
-	case corev1.ProtocolUDP:
+	case "UDP":
 		return unix.IPPROTO_UDP
-	case corev1.ProtocolSCTP:
+	case "SCTP":
 		return unix.IPPROTO_SCTP
 	}
 	return unix.IPPROTO_TCP
