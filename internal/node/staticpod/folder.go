@@ -39,20 +39,32 @@ type Folder struct {
 	faults  map[string]bool
 }
 
-// Open makes the folder if need be, and begins to watch it. Follow must be called after it.
+// Open begins to watch the folder, which need not exist. Follow must be called after it.
 func (f *Folder) Open() (err error) {
 	f.Dir = filepath.Clean(f.Dir)
-	if err := os.MkdirAll(f.Dir, 0o755); err != nil {
-		return err
-	}
 	if f.watcher, err = fsnotify.NewWatcher(); err != nil {
 		return fmt.Errorf("watch %s: %w; raise the sysctl fs.inotify.max_user_instances", f.Dir, err)
 	}
-	// The folder above tells when this one is replaced.
-	if err = errors.Join(f.watcher.Add(filepath.Dir(f.Dir)), f.watcher.Add(f.Dir)); err != nil {
+	if err = f.watch(); err != nil {
 		f.watcher.Close()
 	}
 	return err
+}
+
+// watch follows the folder, and the nearest one above it, which tells when it comes or is replaced.
+func (f *Folder) watch() error {
+	above := filepath.Dir(f.Dir)
+	err := f.watcher.Add(above)
+	for ; errors.Is(err, fs.ErrNotExist) && above != "/"; err = f.watcher.Add(above) {
+		above = filepath.Dir(above)
+	}
+	if err == nil {
+		err = f.watcher.Add(f.Dir)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("watch %s: %w", f.Dir, err)
+	}
+	return nil
 }
 
 // Follow calls changed whenever Read may have a new answer, until ctx ends.
@@ -62,13 +74,18 @@ func (f *Folder) Follow(ctx context.Context, changed func()) {
 	for {
 		select {
 		case event := <-f.watcher.Events:
-			if event.Name == f.Dir || filepath.Dir(event.Name) == f.Dir {
+			if strings.HasPrefix(f.Dir+"/", event.Name+"/") || filepath.Dir(event.Name) == f.Dir {
 				settled = time.After(settle)
 			}
-		case <-f.watcher.Errors: // events were lost
+		case err := <-f.watcher.Errors:
+			if !errors.Is(err, fsnotify.ErrEventOverflow) { // which the next read makes up for
+				f.Complain(err)
+			}
 			settled = time.After(settle)
 		case <-settled:
-			_ = f.watcher.Add(f.Dir) // if it is missing, its return will be seen
+			if err := f.watch(); err != nil {
+				f.Complain(err)
+			}
 			changed()
 		case <-ctx.Done():
 			return

@@ -1,10 +1,13 @@
 package staticpod
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
@@ -40,5 +43,22 @@ func TestAFileReadsAlikeHoweverItWasSavedAndABadOneChangesNothing(t *testing.T) 
 		if len(pods) != 1 || pods[0].UID != want || !strings.Contains(complaint, test.complaint) || test.complaint == "" && complaint != "" {
 			t.Errorf("%s with %q gives %d pods and the complaint %q; want the same pod, and %q", test.file, test.text, len(pods), complaint, test.complaint)
 		}
+	}
+}
+
+func TestAFolderThatComesLaterIsFound(t *testing.T) {
+	f := &Folder{Dir: filepath.Join(t.TempDir(), "not", "yet"), Complete: func(*corev1.Pod) error { return nil }, Complain: func(err error) { t.Error(err) }}
+	if err := errors.Join(f.Open(), os.MkdirAll(f.Dir, 0o755), os.WriteFile(filepath.Join(f.Dir, "p.yaml"), []byte(clean), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
+	var found []*corev1.Pod
+	f.Follow(ctx, func() {
+		found = f.Read()
+		stop()
+	})
+	if len(found) != 1 {
+		t.Errorf("found %d pods, want 1", len(found))
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -41,6 +43,9 @@ func (o *PodOptions) flags(flags *pflag.FlagSet) {
 func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, network *podNetwork) (Node, error) {
 	local := w.Relay != ""
 	options, err := w.Pods.agent.WithDefaults(local, w.DataDir)
+	if err == nil && filepath.Dir(options.StaticPodDir) == w.DataDir { // so that users find it
+		err = os.MkdirAll(options.StaticPodDir, 0o755)
+	}
 	if err != nil {
 		return Node{}, err
 	}
