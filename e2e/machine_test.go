@@ -86,10 +86,10 @@ func machines(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// kernel MACHINE prints its links, addresses, routes, nftables tables, mounts and processes.
+// kernel MACHINE prints its links, addresses, routes, nftables tables, and any mounts and processes of proa's.
 func kernel(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(ts.Exec("on", args[0], "sh", "-ec", `for what in link address rule "route show table all" "-6 route show table all"; do busybox ip $what; done
-		cat /proc/mounts; ls -A /run`))
+		grep -E ' /(run/proa|var/lib/proa/|var/lib/kubelet)' /proc/mounts || true; ls -A /run`))
 	report := ts.ReadFile("stdout")
 	inMachine(ts, args[0], func() error {
 		tables, err := new(nftables.Conn).ListTables()

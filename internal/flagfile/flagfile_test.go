@@ -18,7 +18,7 @@ func TestApply(t *testing.T) {
 		{"no value", "", "count:\n", " 1 [] map[]"},
 		{"text stays as written", "", "name: 1.10\nsan: no", "1.10 1 [no] map[]"},
 		{"flags win", "--name=b --san=z", clean, "b 3 [z] map[k:v]"},
-		{"unknown key", "", "name: a\nnmae: b", `line 2: unknown key "nmae"; the keys are count, label, name, san`},
+		{"unknown key", "", "name: a\ntitle: b", `line 2: unknown key "title"; the keys are count, label, name, san`},
 		{"bad value", "", "count: many", `line 1: count cannot be "many"`},
 		{"list for one", "", "name: [a, b]", "line 1: name takes one value, not a list"},
 		{"nested", "", "san: [[a]]", "line 1: san takes plain values"},

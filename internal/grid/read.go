@@ -23,7 +23,7 @@ func (c *Conn) read(ctx context.Context, from io.Reader) error {
 			return fmt.Errorf("%w: a frame of %d bytes", errProtocol, size)
 		}
 		var payload []byte
-		if what == opData && size > chunkSize/2 {
+		if what == opData && size >= chunkSize/4 {
 			payload = chunks.Get().(*[chunkSize]byte)[:size]
 		} else {
 			payload = make([]byte, size)

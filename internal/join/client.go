@@ -74,7 +74,7 @@ func Call[Answer, Question any](ctx context.Context, c Caller, path string, ques
 
 func (c Caller) do(ctx context.Context, method, path string, body []byte) (answer []byte, err error) {
 	client := &http.Client{
-		Transport:     &http.Transport{DialContext: lifeline.Dial, TLSClientConfig: c.TLS, TLSHandshakeTimeout: lifeline.Patience, DisableKeepAlives: true},
+		Transport:     &http.Transport{DialContext: lifeline.Brief.Dial, TLSClientConfig: c.TLS, TLSHandshakeTimeout: callTimeout / 4, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Timeout:       callTimeout,
 	}

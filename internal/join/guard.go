@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -83,7 +84,9 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		lasts, err := g.check(r.Context(), node, shown)
+		// A node may hear of its removal before this guard does, and must not undo it.
+		afresh := r.Method != http.MethodGet && strings.HasPrefix(r.URL.Path, "/api/v1/nodes")
+		lasts, err := g.check(r.Context(), node, shown, afresh)
 		if Refused(err) {
 			http.Error(w, err.Error(), http.StatusUnauthorized)
 			return
@@ -98,7 +101,7 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-func (g *Guard) check(ctx context.Context, name string, shown *x509.Certificate) (lasts context.Context, err error) {
+func (g *Guard) check(ctx context.Context, name string, shown *x509.Certificate, afresh bool) (lasts context.Context, err error) {
 	g.mu.Lock()
 	s := g.known[name]
 	if s == nil { // It is there before the read, so that no later change can miss it.
@@ -108,7 +111,7 @@ func (g *Guard) check(ctx context.Context, name string, shown *x509.Certificate)
 	}
 	g.mu.Unlock()
 	key := pki.KeyID(shown)
-	if known := s.key.Load(); known != nil && *known == key {
+	if known := s.key.Load(); known != nil && *known == key && !afresh {
 		return s.lasts, nil
 	}
 	node, err := g.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})

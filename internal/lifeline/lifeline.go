@@ -13,17 +13,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Patience is how long a peer's kernel may be silent.
-const Patience = 4 * time.Second
+// A Patience is how long a peer's kernel may be silent.
+type Patience time.Duration
+
+const (
+	// Brief is for a connection that another server can take over.
+	Brief = Patience(3 * time.Second)
+	// Long is for one whose loss ends users' sessions.
+	Long = Patience(10 * time.Second)
+)
 
 // Dial connects. It has the form of net.Dialer's DialContext.
-func Dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (p Patience) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := net.Dialer{
-		Timeout:         Patience,
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: Patience / 2, Interval: time.Second},
+		Timeout:         time.Duration(Brief),
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Duration(p) / 3, Interval: time.Second},
 		Control: func(_, _ string, raw syscall.RawConn) (err error) {
 			controlErr := raw.Control(func(fd uintptr) {
-				err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(Patience.Milliseconds()))
+				err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(time.Duration(p).Milliseconds()))
 			})
 			return errors.Join(controlErr, err)
 		},

@@ -59,9 +59,10 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		response, err := r.RoundTrip(request)
 		switch {
 		case err == nil:
-			if response.StatusCode == http.StatusServiceUnavailable {
+			switch response.StatusCode {
+			case http.StatusServiceUnavailable:
 				t.leave(r)
-			} else if response.StatusCode == http.StatusUnauthorized {
+			case http.StatusUnauthorized:
 				t.uplink.renew(ctx, true)
 			}
 			return response, nil
@@ -98,7 +99,7 @@ func (t *transport) route() (*route, error) {
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second},
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, server, err := lifeline.First(ctx, t.uplink.known(), func(ctx context.Context, server string) (net.Conn, error) {
-				return dialTLS(ctx, server, config)
+				return dialTLS(ctx, server, config, lifeline.Brief)
 			})
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", errNoServer, err)

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -200,12 +201,12 @@ func (u *Uplink) renew(ctx context.Context, turnedAway bool) {
 	}
 }
 
-func dialTLS(ctx context.Context, server string, config *tls.Config) (net.Conn, error) {
-	raw, err := lifeline.Dial(ctx, "tcp", server)
+func dialTLS(ctx context.Context, server string, config *tls.Config, patience lifeline.Patience) (net.Conn, error) {
+	raw, err := patience.Dial(ctx, "tcp", server)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*lifeline.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	conn := tls.Client(raw, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -218,7 +219,7 @@ func dialTLS(ctx context.Context, server string, config *tls.Config) (net.Conn, 
 // upgrade returns a connection on which the server speaks the grid's protocol.
 func (u *Uplink) upgrade(ctx context.Context, server string) (net.Conn, error) {
 	u.renew(ctx, false)
-	conn, err := dialTLS(ctx, server, u.tls)
+	conn, err := dialTLS(ctx, server, u.tls, lifeline.Long)
 	if err != nil {
 		return nil, err
 	}

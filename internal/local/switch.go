@@ -198,6 +198,9 @@ func addVeth(name, peer string, peerNamespace *os.File) error {
 // raise gives a link its address on each subnet, and brings it up.
 func (c *Cluster) raise(name string, last byte) error {
 	link, err := netlink.LinkByName(name)
+	if err == nil { // The same each time, so that no neighbour is left with a stale one.
+		err = netlink.LinkSetHardwareAddr(link, net.HardwareAddr{0x02, 'p', 'r', 'o', 'a', last})
+	}
 	for _, subnet := range c.switchSubnets() {
 		if err != nil {
 			break

@@ -119,7 +119,8 @@ func (c *Cluster) start(ctx context.Context, options Options) (err error) {
 			return nil
 		}
 	} else if slices.ContainsFunc(c.Nodes, c.lives) {
-		if err := boot(ctx, options); err != nil || c.answers(ctx) {
+		starting := slices.ContainsFunc(c.servers(), func(m member) bool { return !c.runs(m) })
+		if err := boot(ctx, options); err != nil || starting || c.answers(ctx) {
 			return err
 		}
 		// The servers live, and are of no use.

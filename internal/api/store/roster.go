@@ -79,7 +79,7 @@ func (s *Store) Servers(ctx context.Context) (roster Roster, err error) {
 func (s *Store) record(ctx context.Context, server Server) error {
 	value, err := json.Marshal(server)
 	if err == nil {
-		_, err = s.client.KV.Put(ctx, recordPrefix+server.Name, string(value))
+		_, err = s.client.Put(ctx, recordPrefix+server.Name, string(value))
 	}
 	return err
 }
@@ -130,7 +130,7 @@ func (s *Store) attendOnce(running context.Context, name string, tell func(Roste
 			_, _ = s.client.Revoke(ctx, lease.ID) // or else it runs out
 		}
 	}()
-	if _, err := s.client.KV.Put(ctx, livePrefix+name, "", clientv3.WithLease(lease.ID)); err != nil {
+	if _, err := s.client.Put(ctx, livePrefix+name, "", clientv3.WithLease(lease.ID)); err != nil {
 		return err
 	}
 	go s.renew(ctx, lease.ID, lapse)

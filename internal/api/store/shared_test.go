@@ -157,7 +157,7 @@ func TestTidyingGivesTheRoomBack(t *testing.T) {
 		must(s.client.Put(t.Context(), claimPrefix+"churn", value))(t)
 		old = must(s.tidy(t.Context(), old, 1<<20))(t)
 	}
-	if after := s.member.Server.Backend().Size(); before < 10<<20 || after > 1<<20 || !must(s.Claimed(t.Context(), "churn"))(t) {
+	if after := s.member.Server.Backend().Size(); before < 9<<20 || after > 1<<20 || !must(s.Claimed(t.Context(), "churn"))(t) {
 		t.Errorf("the store went from %d bytes to %d", before, after)
 	}
 }

@@ -22,13 +22,17 @@ func (r *Relay) dialServer(ctx context.Context) (net.Conn, error) {
 		return nil, err
 	}
 	servers := strings.Fields(string(list))
+	dial := lifeline.Brief.Dial
+	if len(servers) == 1 { // There is no other to turn to, and a slow reader may look silent.
+		dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	}
 	if last := r.lastServer.Load(); last != nil {
 		i := max(slices.Index(servers, *last), 0)
 		servers = slices.Concat(servers[i:], servers[:i])
 	}
 	conn, server, err := lifeline.First(ctx, servers, func(ctx context.Context, server string) (conn net.Conn, err error) {
 		err = netns.DoFile(r.cfg.Switch, func() error {
-			conn, err = lifeline.Dial(ctx, "tcp", server)
+			conn, err = dial(ctx, "tcp", server)
 			return err
 		})
 		return conn, err

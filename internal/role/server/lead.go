@@ -2,11 +2,13 @@ package server
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/api"
@@ -73,6 +75,12 @@ func (w *wiring) attend(ctx context.Context) error {
 	})
 	if failed := failure.Load(); failed != nil {
 		return *failed
+	}
+	if errors.Is(err, store.ErrRemoved) && w.store == join.External {
+		// This server can still write, and its node may have registered again.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = w.doorClient.CoreV1().Nodes().Delete(ctx, w.Node.Name, metav1.DeleteOptions{})
 	}
 	return err
 }
