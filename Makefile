@@ -11,7 +11,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-scale bench-endpoints test-programs clean
+.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-density bench-scale bench-endpoints test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -68,6 +68,10 @@ clients: test-programs
 # proa beside upstream Kubernetes, in one run. About seven minutes.
 bench: test-programs
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/compare $(BIN)
+
+# What a pod costs on a full node.
+bench-density: test-programs
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/compare $(BIN) density
 
 # 10,000 pods on 500 nodes, beside upstream's controller manager and scheduler.
 bench-scale: build

@@ -42,7 +42,7 @@ func TestUserNamespaces(t *testing.T) {
 		{"a volume", `touch /a/b/made && chown 5:6 /a/b/made`, []edit{mapped(false)}, ""},
 		{"another user", `id -u >/dev/stdout; grep CapEff /proc/self/status`, []edit{security(&sc{RunAsUser: id(1000)})}, "1000\nCapEff:\t0000000000000000"},
 		{"restrictions", `wc -c </proc/keys; touch /x 2>&1`, []edit{security(&sc{MaskedPaths: []string{"/proc/keys"}, ReadonlyRootfs: true})}, "0\ntouch: /x: Read-only file system"},
-		{"nothing inherited", `ls /proc/1/fd | xargs; true`, nil, "0 1 2"},
+		{"nothing inherited", `ls /proc/1/fd; true`, nil, "0\n1\n2"},
 		{"no signal blocked", "", []edit{func(c *cri.ContainerConfig) { c.Command = []string{"awk", "/^SigBlk/ {print $2}", "/proc/self/status"} }}, "0000000000000000"},
 		{"privileged only over its own", `mount -t tmpfs x /tmp && ip link set lo mtu 2000 && echo own
 			mount -o remount,bind,rw /a/b 2>/dev/null || echo locked; (: >/dev/kmsg) 2>/dev/null || echo denied`,

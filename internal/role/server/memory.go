@@ -9,9 +9,11 @@ import (
 )
 
 const (
-	// gcPercent lets the heap grow to three times what is live, which takes the
-	// collector out of the profile of a busy server.
-	gcPercent = 200
+	// A small heap may grow to twice what is live: any more, and what a burst of pods
+	// leaves behind is spread over pages that cannot be given back. A large one is
+	// a busy server's, and growing further takes the collector out of its profile.
+	largeHeap                  = 48 << 20
+	smallPercent, largePercent = 100, 300
 	// quiet is how long the server must allocate less than quietBytes to count as at rest.
 	quiet      = 3 * time.Second
 	quietBytes = 2 << 20
@@ -26,7 +28,16 @@ func tuneMemory() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	debug.SetGCPercent(gcPercent)
+	debug.SetGCPercent(2 * smallPercent) // for the start
+	go func() {
+		for time.Sleep(time.Second); ; awaitCollection() {
+			percent := smallPercent
+			if read("/gc/heap/live:bytes") > largeHeap {
+				percent = largePercent
+			}
+			debug.SetGCPercent(percent)
+		}
+	}()
 	go func() {
 		for released := uint64(0); ; {
 			awaitCollection()
@@ -55,8 +66,10 @@ func awaitRest() {
 	}
 }
 
-func allocated() uint64 {
-	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+func allocated() uint64 { return read("/gc/heap/allocs:bytes") }
+
+func read(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64()
 }
