@@ -36,11 +36,6 @@ func hostNet(address netip.Addr) *net.IPNet {
 	return ipNet(netip.PrefixFrom(address, address.BitLen()))
 }
 
-func addressOf(ip net.IP) netip.Addr {
-	address, _ := netip.AddrFromSlice(ip)
-	return address.Unmap()
-}
-
 // dump lists again if the kernel's table changed while it was being read.
 func dump[T any](list func() ([]T, error)) ([]T, error) {
 	for {

@@ -83,7 +83,7 @@ func (w wiring) wireExternalRuntimes(cfg *agent.Config, network runtime.Network)
 	if w.Network.ExternalCNI || len(w.Network.CNIBinDirs) == 0 {
 		return errors.New("a CRI runtime takes its network from proa, which needs --cni=builtin and a --cni-bin-dir")
 	}
-	logs := criclient.Logs{MaxSize: w.Options.Runtime.LogMaxSize.Value(), MaxFiles: w.Options.Runtime.LogMaxFiles}
+	logs := criclient.Logs{MaxSize: w.Runtime.LogMaxSize.Value(), MaxFiles: w.Runtime.LogMaxFiles}
 	clients := map[string]agent.Runtime{}
 	connect := func(socket string) (client agent.Runtime, err error) {
 		if clients[socket] == nil {

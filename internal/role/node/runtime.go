@@ -68,7 +68,7 @@ func (o *RuntimeOptions) check() error {
 }
 
 func (w wiring) wireRuntime(network runtime.Network) (*runtime.Runtime, *image.Store, error) {
-	options := w.Options.Runtime
+	options := w.Runtime
 	handlers, err := options.handlers()
 	if err := errors.Join(err, options.check()); err != nil {
 		return nil, nil, err
