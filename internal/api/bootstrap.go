@@ -13,6 +13,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -51,7 +52,20 @@ func (a *assembly) seeds() []store.Seed {
 		crds = append(crds, crd)
 		seeds = append(seeds, store.Seed{Resource: apiextensionsv1.Resource("customresourcedefinitions"), Object: crd, Codec: crdCodec()})
 	}
+	for _, object := range a.config.Objects {
+		seeds = append(seeds, a.objectSeed(object.DeepCopyObject()))
+	}
 	return slices.Concat(seeds, a.policySeeds(), a.serviceSeeds(registry), a.dnsSeeds(), a.extensionSeeds(crds), a.storageVersionSeeds())
+}
+
+func (a *assembly) objectSeed(object runtime.Object) store.Seed {
+	kind := object.GetObjectKind().GroupVersionKind()
+	for _, crd := range a.config.CRDs {
+		if crd.Spec.Group == kind.Group && crd.Spec.Names.Kind == kind.Kind {
+			return store.Seed{Resource: schema.GroupResource{Group: kind.Group, Resource: crd.Spec.Names.Plural}, Object: object, Codec: unstructured.UnstructuredJSONScheme}
+		}
+	}
+	return a.registry.Seed(object)
 }
 
 func (a *assembly) policySeeds() []store.Seed {
@@ -174,5 +188,8 @@ func established(given *apiextensionsv1.CustomResourceDefinition) *apiextensions
 	}
 	condition(apiextensionsv1.NamesAccepted, "NoConflicts", "no conflicts found")
 	condition(apiextensionsv1.Established, "InitialNamesAccepted", "the initial names have been accepted")
+	if link, ok := crd.Annotations[apiextensionsv1.KubeAPIApprovedAnnotation]; ok {
+		condition(apiextensionsv1.KubernetesAPIApprovalPolicyConformant, "ApprovedAnnotation", "approved in "+link)
+	}
 	return crd
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Front func(api http.Handler) http.Handler
 	// CRDs are stored at boot if absent, already established.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
+	// Objects, of built-in kinds and of the CRDs', are stored at boot if absent.
+	Objects []runtime.Object
 	// Warn, if set, is shown each object that is created or updated, other than
 	// through a subresource. What it returns goes to the client as warnings.
 	Warn func(runtime.Object) []string

@@ -1,49 +1,34 @@
-// Package kinds defines Istio's kinds for the API server.
+// Package kinds defines Istio's and Gateway API's kinds for the API server.
+//
+// Schemas come from the API modules' types. None uses CEL, so a rule that spans
+// fields is checked by whoever acts on the object, and shows in its status.
 package kinds
 
 import (
+	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-	istio "istio.io/api/security/v1beta1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"cluster.local/proa/internal/mesh/model"
 )
 
-const group = "security.istio.io"
-
-// The resources that the control plane reads.
-var (
-	AuthorizationPolicies = schema.GroupVersionResource{Group: group, Version: "v1", Resource: "authorizationpolicies"}
-	PeerAuthentications   = schema.GroupVersionResource{Group: group, Version: "v1", Resource: "peerauthentications"}
-)
+type column = apiextensionsv1.CustomResourceColumnDefinition
 
 type kind struct {
-	name, short string
-	resource    schema.GroupVersionResource
-	spec        proto.Message
-	column      apiextensionsv1.CustomResourceColumnDefinition
-	warnings    func(*unstructured.Unstructured) []string
+	name, short   string
+	resource      schema.GroupVersionResource // in the version that is stored
+	also          []string                    // the other served versions
+	clusterScoped bool
+	schema        func() props // of the whole object
+	columns       []column
+	warnings      func(*unstructured.Unstructured) []string
 }
 
-var table = []kind{
-	{
-		name: "AuthorizationPolicy", short: "ap", resource: AuthorizationPolicies, spec: &istio.AuthorizationPolicy{},
-		column:   apiextensionsv1.CustomResourceColumnDefinition{Name: "Action", Type: "string", JSONPath: ".spec.action"},
-		warnings: model.AuthorizationWarnings,
-	},
-	{
-		name: "PeerAuthentication", short: "pa", resource: PeerAuthentications, spec: &istio.PeerAuthentication{},
-		column:   apiextensionsv1.CustomResourceColumnDefinition{Name: "Mode", Type: "string", JSONPath: ".spec.mtls.mode"},
-		warnings: model.AuthenticationWarnings,
-	},
-}
+var table = slices.Concat(istioKinds, gatewayKinds)
 
-// CRDs returns the definitions of the kinds that the mesh acts on.
+// CRDs returns the definitions of the kinds.
 func CRDs() []*apiextensionsv1.CustomResourceDefinition {
 	crds := make([]*apiextensionsv1.CustomResourceDefinition, len(table))
 	for i, k := range table {
@@ -56,12 +41,19 @@ func CRDs() []*apiextensionsv1.CustomResourceDefinition {
 // kinds draw none.
 func Warnings(object *unstructured.Unstructured) []string {
 	for _, k := range table {
-		if object.GroupVersionKind().GroupKind() == (schema.GroupKind{Group: k.resource.Group, Kind: k.name}) {
+		if k.warnings != nil && object.GroupVersionKind().GroupKind() == (schema.GroupKind{Group: k.resource.Group, Kind: k.name}) {
 			return k.warnings(object)
 		}
 	}
 	return nil
 }
+
+// inert is the warnings of a kind that nothing acts on.
+func inert(why string) func(*unstructured.Unstructured) []string {
+	return func(*unstructured.Unstructured) []string { return []string{"proa stores this, but " + why} }
+}
+
+func text(name, path string) column { return column{Name: name, Type: "string", JSONPath: path} }
 
 func (k kind) definition() *apiextensionsv1.CustomResourceDefinition {
 	crd := &apiextensionsv1.CustomResourceDefinition{
@@ -71,22 +63,27 @@ func (k kind) definition() *apiextensionsv1.CustomResourceDefinition {
 			Scope: apiextensionsv1.NamespaceScoped,
 			Names: apiextensionsv1.CustomResourceDefinitionNames{
 				Kind: k.name, ListKind: k.name + "List", Plural: k.resource.Resource, Singular: strings.ToLower(k.name),
-				ShortNames: []string{k.short}, Categories: []string{"istio-io", strings.ReplaceAll(k.resource.Group, ".", "-")},
+				ShortNames: strings.Fields(k.short), Categories: []string{"istio-io", strings.ReplaceAll(k.resource.Group, ".", "-")},
 			},
 		},
 	}
-	for _, version := range []string{"v1", "v1beta1"} {
-		crd.Spec.Versions = append(crd.Spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{
-			Name: version, Served: true, Storage: version == k.resource.Version,
-			Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &props{Type: "object", Properties: map[string]props{
-				"spec":   messageSchema(k.spec.ProtoReflect().Descriptor()),
-				"status": {Type: "object", XPreserveUnknownFields: new(true)},
-			}}},
-			Subresources: &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
-			AdditionalPrinterColumns: []apiextensionsv1.CustomResourceColumnDefinition{
-				k.column, {Name: "Age", Type: "date", JSONPath: ".metadata.creationTimestamp"},
-			},
-		})
+	if k.clusterScoped {
+		crd.Spec.Scope = apiextensionsv1.ClusterScoped
+	}
+	if k.resource.Group == gatewayGroup {
+		crd.Spec.Names.Categories, crd.Annotations = []string{"gateway-api"}, gatewayAnnotations()
+	}
+	whole := k.schema()
+	version := apiextensionsv1.CustomResourceDefinitionVersion{
+		Served: true, Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &whole},
+		AdditionalPrinterColumns: append(slices.Clone(k.columns), column{Name: "Age", Type: "date", JSONPath: ".metadata.creationTimestamp"}),
+	}
+	if _, ok := whole.Properties["status"]; ok {
+		version.Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
+	}
+	for i, name := range append([]string{k.resource.Version}, k.also...) {
+		version.Name, version.Storage = name, i == 0
+		crd.Spec.Versions = append(crd.Spec.Versions, version)
 	}
 	return crd
 }

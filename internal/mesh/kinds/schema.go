@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"math"
 	"strconv"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -11,13 +12,47 @@ type props = apiextensionsv1.JSONSchemaProps
 
 // messageSchema describes a message as JSON spells it.
 func messageSchema(message protoreflect.MessageDescriptor) props {
+	if message.ParentFile().Package() == "google.protobuf" {
+		return wellKnownSchema(message)
+	}
 	schema := props{Type: "object", Properties: map[string]props{}}
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
 		schema.Properties[field.JSONName()] = fieldSchema(field)
+		if name := field.Name(); name == "mirror_percent" || name == "jwks_uri" { // Istio takes both spellings
+			schema.Properties[string(name)] = fieldSchema(field)
+		}
 	}
-	constrain(&schema, message.Name())
+	if message.ParentFile().Package() == "istio.networking.v1alpha3" {
+		schema.Required = requiredFields[message.Name()]
+	} else {
+		constrain(&schema, message.Name())
+	}
 	return schema
+}
+
+// requiredFields is by message of the networking group.
+var requiredFields = map[protoreflect.Name][]string{
+	"DestinationRule": {"host"}, "Subset": {"name"}, "Destination": {"host"}, "HTTPRouteDestination": {"destination"},
+	"RouteDestination": {"destination"}, "HTTPMirrorPolicy": {"destination"}, "HTTPDirectResponse": {"status"},
+	"TLSRoute": {"match"}, "TLSMatchAttributes": {"sniHosts"}, "Server": {"port", "hosts"}, "Port": {"number", "protocol", "name"},
+	"ServiceEntry": {"hosts"}, "ServicePort": {"number", "name"}, "WorkloadGroup": {"template"},
+}
+
+func wellKnownSchema(message protoreflect.MessageDescriptor) props {
+	switch message.Name() {
+	case "Duration":
+		return props{Type: "string", Pattern: `^(([0-9]*\.)?[0-9]+(h|m|s|ms|us|ns))+$`}
+	case "Timestamp":
+		return props{Type: "string", Format: "date-time"}
+	case "Struct", "Any", "Empty":
+		return anyObject()
+	case "Value", "ListValue":
+		return props{XPreserveUnknownFields: new(true)}
+	}
+	wrapped := valueSchema(message.Fields().ByName("value"))
+	wrapped.Nullable = true
+	return wrapped
 }
 
 func fieldSchema(field protoreflect.FieldDescriptor) props {
@@ -46,6 +81,10 @@ func valueSchema(field protoreflect.FieldDescriptor) props {
 		return props{Type: "boolean"}
 	case protoreflect.FloatKind, protoreflect.DoubleKind:
 		return props{Type: "number"}
+	case protoreflect.Uint32Kind:
+		return props{Type: "integer", Minimum: new(0.0), Maximum: new(float64(math.MaxUint32))}
+	case protoreflect.Int32Kind:
+		return props{Type: "integer", Format: "int32"}
 	}
 	return props{Type: "integer"}
 }
@@ -70,6 +109,8 @@ func constrain(schema *props, message protoreflect.Name) {
 	case "Operation":
 		schema.MinProperties = new(int64(1))
 		matchItems(schema, `^[0-9]{1,5}$`, "ports", "notPorts")
+	case "JWTRule":
+		bound(schema, "issuer", 1, 2048, "")
 	case "Condition":
 		schema.Required = []string{"key"}
 	case "PolicyTargetReference":

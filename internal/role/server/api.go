@@ -9,6 +9,7 @@ import (
 
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
@@ -19,7 +20,7 @@ func apiConfig(dataDir, logDir string, listener net.Listener, files Files, servi
 	address := listener.Addr().(*net.TCPAddr).AddrPort()
 	cfg := api.Config{
 		DataDir: dataDir, Listener: listener, Advertise: netip.AddrPortFrom(address.Addr().Unmap(), address.Port()),
-		ServiceCIDRs: services, CRDs: meshkinds.CRDs(),
+		ServiceCIDRs: services, CRDs: meshkinds.CRDs(), Objects: gateway.Classes(),
 		AuthenticationConfig: files.Authentication, AuditPolicy: files.AuditPolicy, EncryptionConfig: files.Encryption,
 	}
 	if cfg.AuditPolicy != "" {
