@@ -97,7 +97,7 @@ func (a *assembly) start(ctx context.Context) error {
 	close(a.wired)
 
 	a.informers.Start(ctx.Done())
-	if err := startCustomResources(ctx, a.routes); err != nil {
+	if err := startCustomResources(ctx, a.routes, a.config.CRDs); err != nil {
 		return err
 	}
 	if err := a.aggregator.Load(ctx, a.routes.GenericAPIServer.AggregatedDiscoveryGroupManager); err != nil {

@@ -48,7 +48,7 @@ func (a *assembly) seeds() []store.Seed {
 	}
 	var crds []*apiextensionsv1.CustomResourceDefinition
 	for _, crd := range a.config.CRDs {
-		crd = established(crd)
+		crd = established(outline(crd))
 		crds = append(crds, crd)
 		seeds = append(seeds, store.Seed{Resource: apiextensionsv1.Resource("customresourcedefinitions"), Object: crd, Codec: crdCodec()})
 	}

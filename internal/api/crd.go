@@ -32,8 +32,48 @@ func currentCRDs(routes *extensions.CustomResourceDefinitions) func() []*apiexte
 	}
 }
 
+// suppliedSchema describes the schema that stands for a built-in one in the store.
+const suppliedSchema = "The server supplies this schema. kubectl explain shows it."
+
+// outline returns a built-in CRD without its schemas, which would otherwise be
+// encoded, decoded and kept several times over at every start.
+func outline(whole *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+	crd := *whole
+	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
+	for i := range crd.Spec.Versions {
+		crd.Spec.Versions[i].Schema = &apiextensionsv1.CustomResourceValidation{
+			OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", Description: suppliedSchema, XPreserveUnknownFields: new(true)},
+		}
+	}
+	return &crd
+}
+
+// supplySchemas undoes outline in the cache from which custom resources are served and described.
+func supplySchemas(routes *extensions.CustomResourceDefinitions, builtIn []*apiextensionsv1.CustomResourceDefinition) error {
+	schemas := map[[2]string]*apiextensionsv1.CustomResourceValidation{}
+	for _, crd := range builtIn {
+		for _, version := range crd.Spec.Versions {
+			schemas[[2]string{crd.Name, version.Name}] = version.Schema
+		}
+	}
+	return routes.Informers.Apiextensions().V1().CustomResourceDefinitions().Informer().SetTransform(func(object any) (any, error) {
+		if crd, ok := object.(*apiextensionsv1.CustomResourceDefinition); ok {
+			for i, version := range crd.Spec.Versions {
+				whole := schemas[[2]string{crd.Name, version.Name}]
+				if whole != nil && version.Schema != nil && version.Schema.OpenAPIV3Schema != nil && version.Schema.OpenAPIV3Schema.Description == suppliedSchema {
+					crd.Spec.Versions[i].Schema = whole
+				}
+			}
+		}
+		return object, nil
+	})
+}
+
 // startCustomResources returns when the stored CRDs are served and discoverable.
-func startCustomResources(ctx context.Context, routes *extensions.CustomResourceDefinitions) error {
+func startCustomResources(ctx context.Context, routes *extensions.CustomResourceDefinitions, builtIn []*apiextensionsv1.CustomResourceDefinition) error {
+	if err := supplySchemas(routes, builtIn); err != nil {
+		return err
+	}
 	// The controllers poll every 100 ms for their informer, unless it has synced
 	// before they start.
 	routes.Informers.Start(ctx.Done())

@@ -61,7 +61,8 @@ type Config struct {
 	Tunnel backend.Tunnel
 	// Front, if set, stands between the network and the API.
 	Front func(api http.Handler) http.Handler
-	// CRDs are stored at boot if absent, already established.
+	// CRDs are stored at boot if absent, already established. Their schemas are
+	// not stored: this process supplies them, until a user writes one of their own.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Objects, of built-in kinds and of the CRDs', are stored at boot if absent.
 	Objects []runtime.Object

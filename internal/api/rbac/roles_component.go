@@ -82,6 +82,15 @@ func (p *Policy) addComponentRoles() {
 		allow(change, "security.istio.io", "*/status"),
 		allow("create", authentication, "tokenreviews"),
 	}, "system:proa:mesh")
+	p.add("system:proa:gateway", rules{
+		recordEvents(),
+		allow(read, "gateway.networking.k8s.io", "*"), allow(change, "gateway.networking.k8s.io", "*/status gateways/finalizers"),
+		allow(read, "networking.istio.io", "*"), allow(read, "security.istio.io", "*"), allow(read, "telemetry.istio.io", "*"),
+		allow(change, networking, "ingresses/status"),
+		allow("create", core, "namespaces"),
+		allow("create update delete", core, "serviceaccounts services"), allow("create update delete", "apps", "deployments"),
+		allow("create", authentication, "tokenreviews"),
+	}, "system:proa:gateway")
 
 	p.add("system:auth-delegator", reviewCallers())
 	p.add("system:kube-aggregator", rules{allow(read, core, "endpoints services"), allow(read, discovery, "endpointslices")})

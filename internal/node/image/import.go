@@ -30,6 +30,10 @@ var errOtherPlatform = errors.New("the archive has no image for linux/" + runtim
 // Import adds the images in an OCI or `docker save` archive, which may be
 // compressed, and returns their names. It adds all of them or none.
 func (s *Store) Import(ctx context.Context, r io.Reader) (names []string, err error) {
+	return s.load(ctx, r, true)
+}
+
+func (s *Store) load(ctx context.Context, r io.Reader, imported bool) (names []string, err error) {
 	err = s.withScratch(func(scratch string) error {
 		a, err := spool(cancellable{ctx, r}, filepath.Join(scratch, "archive"))
 		if err != nil {
@@ -45,7 +49,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader) (names []string, err er
 			if images[i], err = s.ingest(ctx, scratch, src); err != nil {
 				return fmt.Errorf("image %s: %w", src.names[0], err)
 			}
-			images[i].Imported = true
+			images[i].Imported = imported
 			names = union(names, src.names)
 		}
 		return s.add(images...)

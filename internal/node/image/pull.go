@@ -33,6 +33,8 @@ func (s *Store) Pull(ctx context.Context, ref string, auth authn.Authenticator) 
 	full, err := Normalize(ref)
 	if err != nil {
 		return Image{}, err
+	} else if full == BuiltIn {
+		return s.makeBuiltIn(ctx)
 	}
 	registries, err := ReadRegistries(s.RegistriesFile)
 	if err != nil {

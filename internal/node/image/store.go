@@ -76,6 +76,11 @@ type Store struct {
 	index  []byte // the file that images was decoded from
 	images []Image
 	spaces map[string]diskuse.Space // of layers, which never change
+
+	builtIn struct {
+		sync.Mutex
+		id string // of the image that this process made
+	}
 }
 
 // Open returns the store in dir, which it makes if need be.

@@ -38,6 +38,7 @@ func (w *wiring) wireControllers() error {
 	w.Add("scheduler", loop.New(placement, schedulerClient, log).Run)
 	w.Add("garbage collector", garbage.New(objects, client, log).Run)
 	w.Add("namespace controller", namespace.New(shared, objects, client, log).Run)
+	w.wireGatewayWrites()
 	w.Add("census", objects.Run)
 	w.Add("controller events", client.Run)
 	w.Add("scheduler events", schedulerClient.Run)

@@ -19,6 +19,7 @@ import (
 
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/join"
+	"cluster.local/proa/internal/mesh/gateway"
 	"cluster.local/proa/internal/role/parts"
 )
 
@@ -56,6 +57,11 @@ func (w *wiring) front(api http.Handler) http.Handler {
 	})))
 	mux.Handle("POST "+join.NodesPath+"{name}/remove", w.forAdministrators(join.Serve(w.removeNode)))
 	mux.Handle("POST "+join.ImagesPath, w.forAdministrators(w.copyImages))
+	mux.HandleFunc("GET "+gateway.StreamPath, func(rw http.ResponseWriter, r *http.Request) {
+		if parts.AllClosed(r.Context(), w.wired) {
+			w.gateways.ServeHTTP(rw, r)
+		}
+	})
 	api = w.guard.Wrap(api)
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, join.Root) {

@@ -15,8 +15,6 @@ func inertKindWarnings(obj runtime.Object) []string {
 	case *corev1.PersistentVolume, *storagev1.StorageClass, *storagev1.CSIDriver, *storagev1.CSINode,
 		*storagev1.CSIStorageCapacity, *storagev1.VolumeAttachment, *storagev1.VolumeAttributesClass:
 		return []string{"proa stores this, but has no persistent storage: it provisions, binds and mounts no volume"}
-	case *networkingv1.Ingress:
-		return []string{"proa has no ingress controller of its own; this takes effect only if you run one"}
 	case *networkingv1.ServiceCIDR, *networkingv1.IPAddress:
 		return []string{"proa stores this, but takes cluster IPs only from the range that it started with"}
 	case *resourcev1.DeviceClass, *resourcev1.ResourceClaim, *resourcev1.ResourceClaimTemplate, *resourcev1.ResourceSlice, *resourcev1.DeviceTaintRule:

@@ -31,6 +31,7 @@ import (
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/controlplane"
+	"cluster.local/proa/internal/mesh/gateway"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
@@ -63,12 +64,13 @@ func ParseName(name string) (string, error) {
 	return name, nil
 }
 
-// wiring is what the parts of a server share. Controllers may use only the first four.
+// wiring is what the parts of a server share. Controllers may use only the first five.
 type wiring struct {
 	Config
 	ca  *pki.Authority
 	api access
 	parts.Set
+	gateways *gateway.Control
 
 	state      *join.State
 	store      string // as the state had it at the start
@@ -110,7 +112,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return w.api.Run(running) })
 	g.Go(func() error { // while the API starts
-		for _, wire := range []func() error{w.wireLeadership, w.wireMeshControl, w.wireNode, w.awaitDefaultAccount} {
+		for _, wire := range []func() error{w.wireGateways, w.wireLeadership, w.wireMeshControl, w.wireNode, w.awaitDefaultAccount} {
 			if err := wire(); err != nil {
 				return err
 			}

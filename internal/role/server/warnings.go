@@ -7,12 +7,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/scheduler"
+	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/node/podspec"
 )
@@ -46,6 +48,8 @@ func warnings(obj runtime.Object) []string {
 		return jobWarnings(&obj.Spec.JobTemplate.Spec)
 	case *corev1.PersistentVolumeClaim:
 		return []string{unboundClaims}
+	case *networkingv1.Ingress:
+		return gateway.IngressWarnings(obj)
 	case *corev1.Service:
 		return loadbalancer.ServiceWarnings(obj)
 	case *unstructured.Unstructured:

@@ -1,0 +1,36 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+)
+
+// BuiltIn names the image that holds the running program as /proa. No registry
+// has it: pulling it makes it.
+const BuiltIn = "localhost/proa:built-in"
+
+const systemRoots = "/etc/ssl/certs/ca-certificates.crt"
+
+// makeBuiltIn packs the program once in its life, so the image follows an upgrade.
+func (s *Store) makeBuiltIn(ctx context.Context) (Image, error) {
+	s.builtIn.Lock()
+	defer s.builtIn.Unlock()
+	if img, err := s.Get(BuiltIn); err == nil && img.ID == s.builtIn.id {
+		return img, nil
+	}
+	spec := PackSpec{Name: BuiltIn, Items: []string{"/proc/self/exe:/proa"}}
+	if _, err := os.Stat(systemRoots); err == nil {
+		spec.Items = append(spec.Items, systemRoots)
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(Pack(w, spec)) }()
+	if _, err := s.load(ctx, r, false); err != nil {
+		return Image{}, fmt.Errorf("make %s: %w", BuiltIn, err)
+	}
+	img, err := s.Get(BuiltIn)
+	s.builtIn.id = img.ID
+	return img, err
+}
