@@ -10,6 +10,7 @@ import (
 	// rest of the program has spent time and memory on initialising itself.
 	_ "cluster.local/proa/internal/role/cniplugin"
 	_ "cluster.local/proa/internal/role/containerinit"
+	_ "cluster.local/proa/internal/role/gateway"
 	_ "cluster.local/proa/internal/role/keeper"
 	_ "cluster.local/proa/internal/role/proxy"
 	_ "cluster.local/proa/internal/role/relay"

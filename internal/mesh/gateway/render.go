@@ -158,7 +158,11 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 	return &appsv1.Deployment{ObjectMeta: p.meta(), Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: p.selector()},
 		Template: corev1.PodTemplateSpec{ObjectMeta: pod, Spec: corev1.PodSpec{
-			ServiceAccountName: p.Name, EnableServiceLinks: new(false),
+			ServiceAccountName: p.Name, EnableServiceLinks: new(false), AutomountServiceAccountToken: new(false),
+			Volumes: []corev1.Volume{{Name: "credentials", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+				{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
+				{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"}}},
+			}}}}},
 			SecurityContext: &corev1.PodSecurityContext{
 				RunAsUser: new(int64(1337)), RunAsGroup: new(int64(1337)), RunAsNonRoot: new(true),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
@@ -167,6 +171,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 			Containers: []corev1.Container{{
 				Name: "istio-proxy", Image: c.Image, ImagePullPolicy: corev1.PullAlways, // so that it follows the node's binary
 				Command:        []string{"/proa", "gateway", "--stream", StreamPath},
+				VolumeMounts:   []corev1.VolumeMount{{Name: "credentials", MountPath: "/var/run/secrets/proa", ReadOnly: true}},
 				Ports:          []corev1.ContainerPort{{Name: "metrics", ContainerPort: route.MetricsPort}, {Name: "status-port", ContainerPort: route.HealthPort}},
 				Resources:      corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")}},
 				StartupProbe:   &corev1.Probe{ProbeHandler: health, PeriodSeconds: 1, FailureThreshold: 300},
