@@ -117,6 +117,8 @@ type Redirect struct {
 	Host   string     `json:"host,omitempty"`
 	Port   uint16     `json:"port,omitempty"`
 	Path   PathChange `json:"path,omitzero"`
+	// DefaultPort means the scheme's own port even where the scheme is kept.
+	DefaultPort bool `json:"defaultPort,omitempty"`
 	// Status defaults to 302.
 	Status int `json:"status,omitempty"`
 }

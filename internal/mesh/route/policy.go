@@ -23,6 +23,8 @@ type Issuer struct {
 	Headers []Header `json:"headers,omitempty"`
 	Params  []string `json:"params,omitempty"`
 	Cookies []string `json:"cookies,omitempty"`
+	// Required refuses a request that has no valid token from this issuer.
+	Required bool `json:"required,omitempty"`
 	// Forward leaves the token in the request.
 	Forward       bool   `json:"forward,omitempty"`
 	PayloadHeader string `json:"payloadHeader,omitempty"`

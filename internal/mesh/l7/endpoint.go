@@ -1,0 +1,135 @@
+package l7
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"cluster.local/proa/internal/mesh/access"
+	"cluster.local/proa/internal/mesh/route"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	upstreamIdle   = time.Minute
+	maxIdle        = 1024
+)
+
+// endpoint is one server, and the connections to it that are not in use.
+type endpoint struct {
+	route.Endpoint
+	limits     route.Limits
+	tls        func(serverName string) *tls.Config
+	serverName string
+	// connect stands in for dialling Address.
+	connect func(context.Context) (net.Conn, error)
+	seed    uint64
+	active  atomic.Int64
+	health
+
+	mu      sync.Mutex
+	idle    []*upstream1 // the most recently used is last
+	sweeper *time.Timer  // runs only while idle has any
+	http2   *http2.Transport
+	retired bool
+}
+
+// nameFor returns the name under which a host's requests reach the endpoint.
+// Connections under different names are not interchangeable.
+func (e *endpoint) nameFor(host string) string {
+	if e.tls == nil || e.serverName != "" {
+		return e.serverName
+	}
+	return access.Hostname(cmp.Or(host, e.Address))
+}
+
+// dial also returns the socket under any TLS.
+func (e *endpoint) dial(ctx context.Context, host string, protocol route.Protocol) (conn, socket net.Conn, err error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.limits.ConnectTimeout, connectTimeout))
+	defer cancel()
+	if e.connect != nil {
+		socket, err = e.connect(ctx)
+	} else {
+		socket, err = new(net.Dialer).DialContext(ctx, "tcp", e.Address)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", errConnect, err)
+	}
+	if e.tls == nil {
+		return socket, socket, nil
+	}
+	config := e.tls(e.nameFor(host))
+	if protocol == route.HTTP2 {
+		config.NextProtos = []string{"h2"}
+	}
+	secured := tls.Client(socket, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		socket.Close()
+		return nil, nil, fmt.Errorf("%w: TLS handshake with %s: %w", errConnect, e.Address, err)
+	}
+	return secured, socket, nil
+}
+
+func (e *endpoint) takeIdle(name string) *upstream1 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for i, u := range slices.Backward(e.idle) {
+		if u.name == name {
+			e.idle = slices.Delete(e.idle, i, i+1)
+			return u
+		}
+	}
+	return nil
+}
+
+func (e *endpoint) keepIdle(u *upstream1) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.retired || len(e.idle) >= maxIdle {
+		u.socket.Close()
+		return
+	}
+	e.idle = append(e.idle, u)
+	if e.sweeper == nil {
+		e.sweeper = time.AfterFunc(e.idleTimeout(), e.sweep)
+	}
+}
+
+func (e *endpoint) idleTimeout() time.Duration { return cmp.Or(e.limits.IdleTimeout, upstreamIdle) }
+
+func (e *endpoint) sweep() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.idle = slices.DeleteFunc(e.idle, func(u *upstream1) bool {
+		stale := e.retired || time.Since(u.used) >= e.idleTimeout()
+		if stale {
+			u.socket.Close()
+		}
+		return stale
+	})
+	if e.sweeper != nil {
+		e.sweeper.Stop()
+	}
+	if e.sweeper = nil; len(e.idle) > 0 {
+		e.sweeper = time.AfterFunc(e.idleTimeout()-time.Since(e.idle[0].used), e.sweep)
+	}
+}
+
+func (e *endpoint) retire() {
+	e.mu.Lock()
+	e.retired = true
+	transport := e.http2
+	e.mu.Unlock()
+	e.sweep()
+	if transport != nil {
+		transport.CloseIdleConnections()
+	}
+}

@@ -1,0 +1,74 @@
+package l7
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+// acceptPause is the wait after a failure such as a lack of descriptors.
+const acceptPause = 50 * time.Millisecond
+
+type socket struct {
+	address string
+	port    uint16
+	udp     bool
+}
+
+// listener outlives the tables that pass through it, so a change never closes its socket.
+type listener struct {
+	proxy  *Proxy
+	table  atomic.Pointer[table]
+	socket io.Closer
+	closed atomic.Bool
+}
+
+func (l *listener) open(at socket) error {
+	address := net.JoinHostPort(at.address, strconv.Itoa(int(at.port)))
+	if at.udp {
+		conn, err := net.ListenPacket("udp", address)
+		if err == nil {
+			l.socket = conn
+			l.proxy.running.Go(func() { l.relayDatagrams(conn.(*net.UDPConn)) })
+		}
+		return err
+	}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	tcp, err := config.Listen(context.Background(), "tcp", address)
+	if err == nil {
+		l.socket = tcp
+		l.proxy.running.Go(func() { l.accept(tcp) })
+	}
+	return err
+}
+
+func (l *listener) accept(tcp net.Listener) {
+	for {
+		conn, err := tcp.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			l.proxy.Log.Warn("accept failed", "err", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		c := l.adopt(context.Background(), conn)
+		c.Source, c.Destination = addressOf(conn.RemoteAddr()), addressOf(conn.LocalAddr())
+		l.proxy.running.Go(func() {
+			if err := c.serve(); err != nil {
+				l.proxy.Log.Debug("connection failed", "src.addr", c.Source, "err", err)
+			}
+		})
+	}
+}
+
+func (l *listener) close() {
+	l.closed.Store(true)
+	l.socket.Close()
+}
