@@ -8,6 +8,7 @@ import (
 	telemetry "istio.io/api/telemetry/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/model"
 )
 
@@ -46,17 +47,21 @@ var istioKinds = []kind{
 	},
 	{
 		name: "RequestAuthentication", short: "ra", resource: RequestAuthentications, also: oldSecurity, schema: withSpec(&security.RequestAuthentication{}),
+		warnings: istioroute.Warnings[*security.RequestAuthentication],
 	},
 	{
 		name: "VirtualService", short: "vs", resource: VirtualServices, also: oldNetworking, schema: withSpec(&networking.VirtualService{}),
-		columns: []column{text("Gateways", ".spec.gateways"), text("Hosts", ".spec.hosts")},
+		warnings: istioroute.Warnings[*networking.VirtualService],
+		columns:  []column{text("Gateways", ".spec.gateways"), text("Hosts", ".spec.hosts")},
 	},
 	{
 		name: "DestinationRule", short: "dr", resource: DestinationRules, also: oldNetworking, schema: withSpec(&networking.DestinationRule{}),
-		columns: []column{text("Host", ".spec.host")},
+		warnings: istioroute.Warnings[*networking.DestinationRule],
+		columns:  []column{text("Host", ".spec.host")},
 	},
 	{
 		name: "Gateway", short: "gw", resource: Gateways, also: oldNetworking, schema: withSpec(&networking.Gateway{}),
+		warnings: istioroute.Warnings[*networking.Gateway],
 	},
 	{
 		name: "ServiceEntry", short: "se", resource: ServiceEntries, also: oldNetworking, schema: withSpec(&networking.ServiceEntry{}),
@@ -84,6 +89,7 @@ var istioKinds = []kind{
 	},
 	{
 		name: "Telemetry", short: "telemetry", resource: Telemetries, also: []string{"v1alpha1"}, schema: withSpec(&telemetry.Telemetry{}),
+		warnings: istioroute.Warnings[*telemetry.Telemetry],
 	},
 	{
 		name: "WasmPlugin", resource: istioResource("extensions", "v1alpha1", "wasmplugins"), schema: withSpec(&extensions.WasmPlugin{}),

@@ -1,0 +1,190 @@
+package istioroute
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"cluster.local/proa/internal/mesh/route"
+)
+
+type destinationRule = Object[*networking.DestinationRule]
+
+type subset struct{ of, name string }
+
+// trafficPolicy is a policy for all ports, or for one.
+type trafficPolicy interface {
+	GetLoadBalancer() *networking.LoadBalancerSettings
+	GetConnectionPool() *networking.ConnectionPoolSettings
+	GetOutlierDetection() *networking.OutlierDetection
+	GetTls() *networking.ClientTLSSettings
+}
+
+func (c *compiler) applyDestinationRules() {
+	plain := maps.Clone(c.config.Clusters)
+	for name, cluster := range plain {
+		c.config.Clusters[name] = c.derive(cluster, name, "")
+	}
+	for name, s := range c.subsets {
+		c.config.Clusters[name] = c.derive(plain[s.of], s.of, s.name)
+	}
+}
+
+// rulesFor returns the rules with the closest host, in the first of the proxy's,
+// the Service's and the root namespace that has any.
+func (c *compiler) rulesFor(service route.Service) (found []destinationRule) {
+	for _, namespace := range []string{c.proxy.Namespace, service.Namespace, RootNamespace} {
+		var bestFit int
+		for _, dr := range c.DestinationRules {
+			host, selector := c.qualify(dr.Spec.GetHost(), dr.Namespace), dr.Spec.GetWorkloadSelector()
+			if dr.Namespace != namespace || !covers(host, service.Host) || !c.sees(namespace, dr.Spec.GetExportTo()) ||
+				selector != nil && (namespace != c.proxy.Namespace || !selects(selector.GetMatchLabels(), c.proxy.Labels)) {
+				continue
+			}
+			fit := 2 * len(host)
+			if selector != nil {
+				fit++
+			}
+			if fit > bestFit {
+				found, bestFit = nil, fit
+			}
+			if fit == bestFit {
+				found = append(found, dr)
+			}
+		}
+		if found != nil {
+			break
+		}
+	}
+	return found
+}
+
+// derive applies a Service's rules to the cluster named HOST:PORT, or to a subset of it.
+func (c *compiler) derive(cluster route.Cluster, name, subsetName string) route.Cluster {
+	if cluster.Service.Name == "" {
+		return cluster
+	}
+	var general *networking.TrafficPolicy
+	var chosen *networking.Subset
+	broken := false
+	for _, dr := range c.rulesFor(cluster.Service) {
+		general, broken = cmp.Or(general, dr.Spec.GetTrafficPolicy()), broken || dr.Invalid != nil
+		if i := slices.IndexFunc(dr.Spec.GetSubsets(), func(s *networking.Subset) bool { return s.GetName() == subsetName }); i >= 0 {
+			chosen = cmp.Or(chosen, dr.Spec.GetSubsets()[i])
+		}
+	}
+	cluster.Endpoints = slices.DeleteFunc(slices.Clone(cluster.Endpoints), func(e route.Endpoint) bool {
+		return broken || subsetName != "" && (chosen == nil || !selects(chosen.GetLabels(), e.Labels))
+	})
+	port, _ := strconv.Atoi(name[strings.LastIndexByte(name, ':')+1:])
+	outer, inner := forPort(general, port), forPort(chosen.GetTrafficPolicy(), port)
+	balance(&cluster, cmp.Or(inner.GetLoadBalancer(), outer.GetLoadBalancer()))
+	pool(&cluster, cmp.Or(inner.GetConnectionPool(), outer.GetConnectionPool()))
+	cluster.Outlier = outlier(cmp.Or(inner.GetOutlierDetection(), outer.GetOutlierDetection()))
+	c.originate(&cluster, cmp.Or(inner.GetTls(), outer.GetTls()))
+	return cluster
+}
+
+// forPort prefers a port's own settings, which inherit nothing.
+func forPort(policy *networking.TrafficPolicy, port int) trafficPolicy {
+	for _, settings := range policy.GetPortLevelSettings() {
+		if int(settings.GetPort().GetNumber()) == port {
+			return settings
+		}
+	}
+	return policy
+}
+
+func balance(cluster *route.Cluster, settings *networking.LoadBalancerSettings) {
+	switch settings.GetSimple().String() {
+	case "RANDOM":
+		cluster.Balance = route.Random
+	case "LEAST_REQUEST", "LEAST_CONN":
+		cluster.Balance = route.LeastRequest
+	}
+	if h := settings.GetConsistentHash(); h != nil {
+		cookie := h.GetHttpCookie()
+		cluster.Hash = &route.Hash{
+			Header: h.GetHttpHeaderName(), Query: h.GetHttpQueryParameterName(), SourceIP: h.GetUseSourceIp(), Cookie: cookie.GetName(), CookiePath: cookie.GetPath(),
+		}
+		if cookie.GetTtl() != nil {
+			cluster.Hash.CookieTTL = new(cookie.GetTtl().AsDuration())
+		}
+	}
+}
+
+func pool(cluster *route.Cluster, settings *networking.ConnectionPoolSettings) {
+	tcp, http := settings.GetTcp(), settings.GetHttp()
+	cluster.Limits = route.Limits{
+		Connections: int(tcp.GetMaxConnections()), ConnectTimeout: tcp.GetConnectTimeout().AsDuration(),
+		Pending: int(http.GetHttp1MaxPendingRequests()), Requests: int(http.GetHttp2MaxRequests()),
+		RequestsPerConnection: int(http.GetMaxRequestsPerConnection()), IdleTimeout: http.GetIdleTimeout().AsDuration(),
+	}
+	if http.GetUseClientProtocol() {
+		cluster.Protocol = route.Auto
+	} else if http.GetH2UpgradePolicy() == networking.ConnectionPoolSettings_HTTPSettings_UPGRADE {
+		cluster.Protocol = route.HTTP2
+	}
+}
+
+func outlier(d *networking.OutlierDetection) *route.Outlier {
+	if d == nil {
+		return nil
+	}
+	old := int(d.GetConsecutiveErrors()) //nolint:staticcheck // deprecated, and still written
+	o := &route.Outlier{
+		ServerErrors: 5, GatewayErrors: cmp.Or(int(d.GetConsecutiveGatewayErrors().GetValue()), old),
+		Ejection: cmp.Or(d.GetBaseEjectionTime().AsDuration(), 30*time.Second), MaxPercent: cmp.Or(int(d.GetMaxEjectionPercent()), 10),
+	}
+	if d.GetConsecutive_5XxErrors() != nil || old > 0 {
+		o.ServerErrors = int(d.GetConsecutive_5XxErrors().GetValue())
+	}
+	return o
+}
+
+// originate leaves ISTIO_MUTUAL to the node proxy. TLS that it cannot make as
+// asked leaves the cluster without endpoints.
+func (c *compiler) originate(cluster *route.Cluster, settings *networking.ClientTLSSettings) {
+	mode := settings.GetMode()
+	if mode != networking.ClientTLSSettings_SIMPLE && mode != networking.ClientTLSSettings_MUTUAL {
+		return
+	}
+	cluster.TLS = &route.ClientTLS{ServerName: settings.GetSni(), Names: settings.GetSubjectAltNames(), Unverified: settings.GetInsecureSkipVerify().GetValue()}
+	cluster.TLS.CAs = c.authority(settings.GetCaCertCredentialName(), settings.GetCredentialName())
+	if mode == networking.ClientTLSSettings_MUTUAL {
+		cluster.TLS.Certificate = c.keyPair(settings.GetCredentialName())
+	}
+	wantsCA := settings.GetCaCertCredentialName() != "" || settings.GetCredentialName() != "" && mode == networking.ClientTLSSettings_SIMPLE
+	if refuses(settings) || wantsCA && cluster.TLS.CAs == "" || mode == networking.ClientTLSSettings_MUTUAL && cluster.TLS.Certificate == nil {
+		cluster.Endpoints = nil
+	}
+}
+
+// keyPair and authority read Secrets of the proxy's own namespace, in either of Istio's layouts.
+func (c *compiler) keyPair(name string) *route.KeyPair {
+	data := c.Secret(c.proxy.Namespace, name)
+	pair := &route.KeyPair{Certificate: cmp.Or(string(data["tls.crt"]), string(data["cert"])), Key: cmp.Or(string(data["tls.key"]), string(data["key"]))}
+	if pair.Certificate == "" || pair.Key == "" {
+		return nil
+	}
+	return pair
+}
+
+func (c *compiler) authority(own, credential string) string {
+	names := []string{credential, credential + "-cacert"}
+	if own != "" {
+		names = []string{own}
+	}
+	for _, name := range names {
+		data := c.Secret(c.proxy.Namespace, name)
+		if bundle := cmp.Or(string(data["ca.crt"]), string(data["cacert"])); bundle != "" && len(data["ca.crl"])+len(data["crl"]) == 0 {
+			return bundle
+		}
+	}
+	return ""
+}

@@ -1,0 +1,152 @@
+// Package istioroute compiles Istio's routing, request policy and telemetry
+// kinds into the L7 proxy's configuration.
+//
+// It is pure, and changes none of its inputs but the configuration that it is
+// asked to extend. A field that it does not act on draws a warning. Where
+// ignoring one would weaken security, the traffic that it governs is refused.
+package istioroute
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	networking "istio.io/api/networking/v1alpha3"
+	security "istio.io/api/security/v1beta1"
+	telemetry "istio.io/api/telemetry/v1alpha1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"cluster.local/proa/internal/mesh/route"
+)
+
+// RootNamespace holds what applies to the whole mesh.
+const RootNamespace = "istio-system"
+
+// Object is one of Istio's objects.
+type Object[T proto.Message] struct {
+	Namespace, Name string
+	Annotations     map[string]string
+	Created         time.Time
+	Spec            T
+	// Invalid says why Spec holds only the fields that could be read.
+	Invalid error
+}
+
+func (o Object[T]) String() string { return o.Namespace + "/" + o.Name }
+
+// Decode reads objects whose spec is a T.
+func Decode[T proto.Message](objects ...*unstructured.Unstructured) (decoded []Object[T]) {
+	for _, object := range objects {
+		o := Object[T]{Namespace: object.GetNamespace(), Name: object.GetName(), Annotations: object.GetAnnotations(), Created: object.GetCreationTimestamp().Time}
+		o.Spec = o.Spec.ProtoReflect().New().Interface().(T)
+		spec, _ := object.Object["spec"].(map[string]any)
+		// Field by field, so that a faulty policy still knows what it guards.
+		for name, value := range spec {
+			part := o.Spec.ProtoReflect().New().Interface()
+			text, err := json.Marshal(map[string]any{name: value})
+			if err == nil {
+				err = protojson.Unmarshal(text, part)
+			}
+			if err != nil {
+				o.Invalid = err
+				continue
+			}
+			proto.Merge(o.Spec, part)
+		}
+		decoded = append(decoded, o)
+	}
+	return decoded
+}
+
+// World is Istio's objects, oldest first, and the way to the cluster's others.
+type World struct {
+	Domain           string
+	Mesh             MeshConfig
+	VirtualServices  []Object[*networking.VirtualService]
+	DestinationRules []Object[*networking.DestinationRule]
+	Gateways         []Object[*networking.Gateway]
+	Authorizations   []Object[*security.AuthorizationPolicy]
+	Authentications  []Object[*security.RequestAuthentication]
+	Telemetries      []Object[*telemetry.Telemetry]
+
+	// Ports returns a Service's TCP ports.
+	Ports func(namespace, name string) []uint16
+	// Use adds a Service's port to the configuration's clusters, and returns its name, or "".
+	Use    func(namespace, name string, port uint16) string
+	Secret func(namespace, name string) map[string][]byte
+}
+
+// Proxy is a gateway or a waypoint.
+type Proxy struct {
+	Namespace string
+	Labels    map[string]string
+	// Gateway and Class are its Gateway API names. The ingress gateway has neither.
+	Gateway, Class string
+	Waypoint       bool
+}
+
+type compiler struct {
+	World
+	proxy  Proxy
+	config *route.Config
+	// subsets are the clusters to derive, by name.
+	subsets map[string]subset
+}
+
+// Extend adds to a proxy's configuration what Istio's kinds say. A waypoint's
+// chain for a Service must be named as that Service's cluster is.
+func Extend(config *route.Config, proxy Proxy, world World) {
+	c := &compiler{World: world, proxy: proxy, config: config, subsets: map[string]subset{}}
+	if config.Clusters == nil {
+		config.Clusters = map[string]route.Cluster{}
+	}
+	if proxy.Gateway == "" {
+		c.serveGateways()
+	}
+	config.Telemetry = c.telemetry(config.Telemetry, route.Service{})
+	for _, listener := range config.Listeners {
+		for i := range listener.Chains {
+			chain := &listener.Chains[i]
+			var service route.Service
+			if proxy.Waypoint {
+				service = config.Clusters[chain.Name].Service
+				c.routeService(chain, service)
+				c.traceService(chain, service)
+			}
+			chain.Policy = Policy(attached(c, c.Authorizations, service), attached(c, c.Authentications, service), c.Mesh)
+		}
+	}
+	c.applyDestinationRules()
+}
+
+// qualify completes a host that has no dot, as a Service of the namespace.
+func (c *compiler) qualify(host, namespace string) string {
+	if host == "*" || strings.Contains(host, ".") {
+		return strings.ToLower(host)
+	}
+	return host + "." + namespace + ".svc." + c.Domain
+}
+
+// covers reports whether every host that name stands for is one that pattern does.
+func covers(pattern, name string) bool {
+	suffix, wild := strings.CutPrefix(pattern, "*")
+	return pattern == name || wild && strings.HasSuffix(name, suffix)
+}
+
+func (c *compiler) sees(namespace string, exportTo []string) bool {
+	return len(exportTo) == 0 || slices.ContainsFunc(exportTo, func(to string) bool {
+		return to == "*" || to == c.proxy.Namespace || to == "." && namespace == c.proxy.Namespace
+	})
+}
+
+func selects(selector, labels map[string]string) bool {
+	for key, want := range selector {
+		if value, ok := labels[key]; !ok || value != want {
+			return false
+		}
+	}
+	return true
+}
