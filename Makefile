@@ -11,7 +11,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients bench bench-scale bench-endpoints test-programs clean
+.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-scale bench-endpoints bench-gateway test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -31,6 +31,7 @@ lint: bin/golangci-lint
 	bin/golangci-lint run ./...
 	go vet ./...
 	cd e2e/operator && $(BIN)/golangci-lint run ./... && go vet ./...
+	cd e2e/gatewayapi && $(BIN)/golangci-lint run ./... && go vet ./...
 
 bin/golangci-lint:
 	GOBIN=$(BIN) go install $(LINT)
@@ -65,6 +66,12 @@ clients: test-programs
 	$(SUDO) env "PATH=$(TEST_PATH)" scripts/fetch-clients $(PROA_TOOLS)
 	$(GO_TEST) ./e2e -run 'TestClients/$(ONLY)' -clients $(PROA_TOOLS)
 
+# Gateway API's conformance suite, on three nodes. A whole run rewrites the report.
+gateway-conformance: build
+	go test -C e2e/gatewayapi -c -vet=off -o $(BIN)/ .
+	go build -C e2e/gatewayapi -o $(BIN)/ ./meshecho sigs.k8s.io/gateway-api/conformance/echo-basic
+	$(SUDO) env "PATH=$(TEST_PATH)" scripts/gateway-conformance $(BIN) $(if $(ONLY),-run-test $(ONLY),-report-output e2e/gatewayapi/report.yaml)
+
 # proa beside upstream Kubernetes, in one run. About seven minutes.
 bench: test-programs
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/compare $(BIN)
@@ -76,6 +83,10 @@ bench-scale: build
 # An endpoint's change to its first packet at 5,000 Services, beside kube-proxy.
 bench-endpoints: build
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/endpoints $(BIN)
+
+# The L7 proxy's requests per second, beside HAProxy's.
+bench-gateway: build
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/gateway $(BIN)
 
 clean:
 	rm -rf bin

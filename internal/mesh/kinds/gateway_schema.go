@@ -14,6 +14,12 @@ import (
 // experimental has the fields that the Go types have and the standard channel lacks.
 var experimental = []string{"defaultScope", "useDefaultGateways", "sessionPersistence", "externalAuth"}
 
+// required has the fields that must be written although their Go tags let them be left out.
+var required = []string{
+	"ListenerEntry.name", "ListenerEntry.port", "ListenerEntry.protocol", "ListenerSetSpec.parentRef", "ListenerSetSpec.listeners",
+	"TLSRouteSpec.rules", "TLSRouteRule.backendRefs", "TCPRouteSpec.rules", "TCPRouteRule.backendRefs", "BackendTLSPolicySpec.targetRefs",
+}
+
 const (
 	dnsName      = `[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*`
 	headerName   = "^[A-Za-z0-9!#$%&'*+\\-.^_`|~]+$"
@@ -164,7 +170,7 @@ func structSchema(t reflect.Type) props {
 		limits(key, &member)
 		if value, ok := defaults[key]; ok {
 			member.Default = &apiextensionsv1.JSON{Raw: []byte(value)}
-		} else if options == "" && key != "ListenerStatus.supportedKinds" || name == "spec" {
+		} else if options == "" && name != "supportedKinds" || name == "spec" || slices.Contains(required, key) {
 			schema.Required = append(schema.Required, name)
 		}
 		schema.Properties[name] = member

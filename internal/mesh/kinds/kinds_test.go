@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	definitions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
@@ -24,7 +25,7 @@ func objections(t *testing.T, crd *apiextensionsv1.CustomResourceDefinition, spe
 		}
 	}
 	var internal apiextensions.JSONSchemaProps
-	must(apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[1].Schema.OpenAPIV3Schema, &internal, nil))
+	must(apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &internal, nil))
 	structural, err := schema.NewStructural(&internal)
 	must(err)
 	must(schema.ValidateStructural(nil, structural).ToAggregate())
@@ -32,7 +33,7 @@ func objections(t *testing.T, crd *apiextensionsv1.CustomResourceDefinition, spe
 	must(err)
 
 	object := &unstructured.Unstructured{}
-	must(yaml.Unmarshal(fmt.Appendf(nil, "{apiVersion: security.istio.io/v1beta1, kind: %s, spec: %s}", crd.Spec.Names.Kind, spec), &object.Object))
+	must(yaml.Unmarshal(fmt.Appendf(nil, "{apiVersion: %s/v1, kind: %s, spec: %s}", crd.Spec.Group, crd.Spec.Names.Kind, spec), &object.Object))
 	said := pruning.PruneWithOptions(object.Object, structural, true, schema.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
 	for _, err := range validation.ValidateCustomResource(nil, object.Object, validator) {
 		said = append(said, err.Error())
@@ -41,8 +42,11 @@ func objections(t *testing.T, crd *apiextensionsv1.CustomResourceDefinition, spe
 }
 
 func TestSchemasNameWhatIsWrong(t *testing.T) {
-	crds := CRDs()
-	authorization, authentication := crds[0], crds[1]
+	crds := map[string]*apiextensionsv1.CustomResourceDefinition{}
+	for _, crd := range CRDs() {
+		crds[crd.Spec.Names.Kind] = crd
+	}
+	authorization, authentication := crds["AuthorizationPolicy"], crds["PeerAuthentication"]
 	for _, c := range []struct {
 		crd        *apiextensionsv1.CustomResourceDefinition
 		spec, want string
@@ -57,9 +61,30 @@ func TestSchemasNameWhatIsWrong(t *testing.T) {
 		{authentication, "{selector: {matchLabels: {a: b}}, mtls: {mode: STRICT}, portLevelMtls: {80: {mode: PERMISSIVE}}}", ""},
 		{authentication, "{mtls: {mode: strict}}", `Unsupported value: "strict"`},
 		{authentication, "{portLevelMtls: {80: {mode: STRICT}}}", "spec.selector: Required"},
+		{crds["VirtualService"], "{http: [{timeout: soon}]}", `timeout: Invalid value: "soon"`},
+		{crds["DestinationRule"], "{}", "spec.host: Required"},
+		{crds["EnvoyFilter"], "{configPatches: []}", "not Envoy"},
+		{crds["HTTPRoute"], "{parentRefs: [{name: a}], rules: [{backendRefs: [{name: a, port: 80}]}]}", ""},
+		{crds["HTTPRoute"], "{rules: [{backendRefs: [{name: a, port: 0}]}]}", "port: Invalid value: 0"},
+		{crds["HTTPRoute"], "{hostnames: [Not_a_host]}", "hostnames[0]: Invalid value"},
+		{crds["HTTPRoute"], "{rules: [{sessionPersistence: {}}]}", "spec.rules[0].sessionPersistence"},
 	} {
 		if got := objections(t, c.crd, c.spec); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", c.spec, got, c.want)
+		}
+	}
+}
+
+// The server stores the definitions without checking them.
+func TestDefinitionsAreValid(t *testing.T) {
+	for _, crd := range CRDs() {
+		apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(crd)
+		var internal apiextensions.CustomResourceDefinition
+		if err := apiextensionsv1.Convert_v1_CustomResourceDefinition_To_apiextensions_CustomResourceDefinition(crd, &internal, nil); err != nil {
+			t.Fatal(err)
+		}
+		for _, err := range definitions.ValidateCustomResourceDefinition(t.Context(), &internal) {
+			t.Errorf("%s: %v", crd.Name, err)
 		}
 	}
 }
