@@ -24,12 +24,15 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/mesh/enroll"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/network/nettest"
 	"cluster.local/proa/internal/network/podnet"
+	"cluster.local/proa/internal/network/policy"
+	"cluster.local/proa/internal/network/policy/verdict"
 	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/nstest"
 	_ "cluster.local/proa/internal/role/proxy"
@@ -52,18 +55,25 @@ type cluster struct {
 	istio *dynamicfake.FakeDynamicClient
 	mesh  *enroll.Node
 	stop  func()
+	// policies is nil on a node whose NetworkPolicies are left to another pod network.
+	policies *policy.Enforcer
+	enforces bool
 }
 
-func newCluster(t testing.TB) *cluster {
+// newCluster tunnels between all pods, as between nodes.
+func newCluster(t testing.TB) *cluster { return startCluster(t, false) }
+
+func startCluster(t testing.TB, enforces bool) *cluster {
 	dir, err := os.MkdirTemp("", "mesh") // short enough for a socket's path
 	nettest.Must(t, err)
 	c := &cluster{
-		Node: nettest.NewNode(t), t: t, dir: dir,
+		Node: nettest.NewNode(t), t: t, dir: dir, enforces: enforces,
 		api: fake.NewSimpleClientset(
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "mesh", Labels: map[string]string{model.ModeLabel: "ambient"}}},
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "plain"}}),
 		istio: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 			kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
+			kinds.RequestAuthentications: "RequestAuthenticationList",
 		}),
 	}
 	t.Cleanup(func() {
@@ -89,18 +99,28 @@ func (c *cluster) start() {
 		NodeIPs: c.Config.NodeIPs, ServiceCIDRs: c.Config.ServiceCIDRs, ClusterCIDRs: c.Config.ClusterCIDRs, PodCIDRs: c.Config.PodCIDRs,
 	}, factory, log)
 	control := controlplane.New(controlplane.Config{PKIDir: c.dir, RunDir: c.dir, NodeName: "node", Domain: "cluster.local"}, c.api, c.istio, factory, log)
-	node, err := enroll.New(enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR)}, c.api, factory, log)
+	cfg := enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR)}
+	runs := []func(context.Context) error{services.Run, control.Run}
+	if c.enforces {
+		c.policies = policy.New("node", c.Network, nil, factory, log)
+		c.policies.Delegate(policy.Tunnels{Port: capture.HBONEPort, Rules: filepath.Join(c.dir, verdict.File), Carries: func(uid string) bool { return c.mesh.Captured(uid) }})
+		cfg.Moved, runs = c.policies.Refresh, append(runs, c.policies.Run)
+	}
+	node, err := enroll.New(cfg, c.api, factory, log)
 	nettest.Must(c.t, err)
 	c.mesh = node
 	c.stop = nettest.Start(c.t, func(ctx context.Context) error {
 		factory.Start(ctx.Done())
 		group, ctx := errgroup.WithContext(ctx)
-		for _, run := range []func(context.Context) error{services.Run, control.Run, node.Run} {
+		for _, run := range append(runs, node.Run) {
 			group.Go(func() error { return run(ctx) })
 		}
 		return group.Wait()
 	})
 	nettest.AwaitReady(c.t, services.Ready())
+	if c.enforces {
+		nettest.AwaitReady(c.t, c.policies.Ready())
+	}
 }
 
 // create makes a pod whose service account and "app" label are its name.
@@ -184,6 +204,14 @@ func (c *cluster) awaitLog(parts ...string) {
 	nettest.Await(c.t, "true", func() string { return fmt.Sprint("logged ", pattern, ": ", pattern.MatchString(c.proxyLog())) })
 }
 
+// awaitLogOf connects until the log has the text.
+func (c *cluster) awaitLogOf(from nettest.Host, address, text string) {
+	c.t.Helper()
+	nettest.Await(c.t, "true", func() string {
+		return fmt.Sprint(from.Ask("tcp", address), "; logged ", text, ": ", strings.Contains(c.proxyLog(), text))
+	})
+}
+
 func (c *cluster) proxyPID() int {
 	pid, err := daemon.Find(c.dir, "proxy")
 	nettest.Must(c.t, err)
@@ -191,6 +219,12 @@ func (c *cluster) proxyPID() int {
 }
 
 func (c *cluster) killProxy() { nettest.Must(c.t, daemon.Stop(c.dir, "proxy", 0)) }
+
+// onBothPaths runs a test with tunnels between pods, and with splices.
+func onBothPaths(t *testing.T, test func(*testing.T, *cluster)) {
+	t.Run("tunnel", func(t *testing.T) { test(t, startCluster(t, false)) })
+	t.Run("splice", func(t *testing.T) { test(t, startCluster(t, true)) })
+}
 
 func sees(server, client nettest.Host) string {
 	return server.Name + " sees " + client.Address.String()

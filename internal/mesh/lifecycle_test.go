@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/nftables"
@@ -144,4 +145,53 @@ func TestAPodThatHoldsAMeshPortIsReportedAndJoinsOnceItIsFree(t *testing.T) {
 	})
 	squatter.Close()
 	c.awaitEnrolled(pod, true)
+}
+
+func TestAStreamOutlivesItsProxy(t *testing.T) { onBothPaths(t, aStreamOutlivesItsProxy) }
+
+func aStreamOutlivesItsProxy(t *testing.T, c *cluster) {
+	client, server := c.run("mesh", "client"), c.run("mesh", "server")
+	stream, err := client.Dial("tcp", server.At(8080))
+	nettest.Must(t, err)
+	nettest.Expect(t, nettest.Exchange(stream, ""), sees(server, client))
+	first, lines := c.proxyPID(), 0
+	for range 2 {
+		old := c.proxyPID()
+		nettest.Must(t, syscall.Kill(old, syscall.SIGHUP))
+		nettest.Await(t, "true", func() string {
+			lines++
+			nettest.Expect(t, nettest.Exchange(stream, fmt.Sprint("line ", lines)), fmt.Sprint("line ", lines))
+			nettest.Expect(t, client.Ask("tcp", server.At(8080)), sees(server, client))
+			pid := c.proxyPID()
+			return fmt.Sprint(pid != 0 && pid != old)
+		})
+	}
+	late := c.run("mesh", "late")
+	nettest.Expect(t, late.Ask("tcp", server.At(8080)), sees(server, late))
+	nettest.Expect(t, nettest.Exchange(stream, "unbroken"), "unbroken")
+	nettest.Must(t, syscall.Kill(c.proxyPID(), syscall.SIGKILL)) // the newest is watched, though the first still runs
+	c.await(client, server.At(8080), sees(server, client))
+	nettest.Expect(t, nettest.Exchange(stream, "still"), "still")
+	stream.Close()
+	nettest.Await(t, "no such process", func() string { return fmt.Sprint(syscall.Kill(first, 0)) })
+}
+
+func TestLostCaptureRulesAreWrittenAgain(t *testing.T) {
+	c := newCluster(t)
+	c.apply(kinds.PeerAuthentications, "mesh", `{mtls: {mode: STRICT}}`)
+	server, plain := c.run("mesh", "server"), c.run("plain", "plain")
+	c.awaitEnrolled(server, true)
+	flush := func() error {
+		conn := new(nftables.Conn)
+		conn.FlushRuleset()
+		return conn.Flush()
+	}
+	nettest.Must(t, server.Do(flush))
+	c.await(plain, server.At(8080), reset)
+
+	c.stop()
+	nettest.Must(t, server.Do(flush))
+	nettest.Expect(t, plain.Ask("tcp", server.At(8080)), sees(server, plain))
+	c.start()
+	c.await(plain, server.At(8080), reset)
 }

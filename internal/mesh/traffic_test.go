@@ -92,7 +92,10 @@ func TestTrafficIsEncryptedWithinTheMeshOnly(t *testing.T) {
 }
 
 func TestPoliciesAreJudgedAtTheDestination(t *testing.T) {
-	c := newCluster(t)
+	onBothPaths(t, policiesAreJudgedAtTheDestination)
+}
+
+func policiesAreJudgedAtTheDestination(t *testing.T, c *cluster) {
 	friend, stranger, plain := c.run("mesh", "friend"), c.run("mesh", "stranger"), c.run("plain", "plain")
 	removeAllow := c.apply(kinds.AuthorizationPolicies, "mesh",
 		`{selector: {matchLabels: {app: server}}, rules: [{from: [{source: {principals: [cluster.local/ns/mesh/sa/friend]}}]}]}`)
@@ -127,7 +130,10 @@ func TestPoliciesAreJudgedAtTheDestination(t *testing.T) {
 }
 
 func TestLargeTransfersSurviveHalfCloseBesideAStalledStream(t *testing.T) {
-	c := newCluster(t)
+	onBothPaths(t, largeTransfersSurviveHalfCloseBesideAStalledStream)
+}
+
+func largeTransfersSurviveHalfCloseBesideAStalledStream(t *testing.T, c *cluster) {
 	client, server, plain := c.run("mesh", "client"), c.run("mesh", "server"), c.run("plain", "plain")
 	server.Listen(t, 81, func(conn *net.TCPConn) { _, _ = io.Copy(conn, rand.NewChaCha8([32]byte{})) })
 	server.Listen(t, 82, func(conn *net.TCPConn) { // answers only after the end of the request
@@ -162,7 +168,10 @@ func TestLargeTransfersSurviveHalfCloseBesideAStalledStream(t *testing.T) {
 }
 
 func TestAnAnswerBeforeAResetIsDelivered(t *testing.T) {
-	c := newCluster(t)
+	onBothPaths(t, anAnswerBeforeAResetIsDelivered)
+}
+
+func anAnswerBeforeAResetIsDelivered(t *testing.T, c *cluster) {
 	client, server := c.run("mesh", "client"), c.run("mesh", "server")
 	server.Listen(t, 81, func(conn *net.TCPConn) {
 		_, _ = conn.Read(make([]byte, 1)) // the rest stays unread, so closing resets

@@ -65,6 +65,15 @@ func LoadOrCreateAuthority(dir, name string) (*Authority, error) {
 	return &Authority{pair: pair}, nil
 }
 
+// ParseAuthority reads an authority that someone else made.
+func ParseAuthority(certPEM, keyPEM []byte) (*Authority, error) {
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, err
+	}
+	return &Authority{pair: pair}, nil
+}
+
 func newAuthorityPEM(name string) ([]byte, error) {
 	key, err := newKey()
 	if err != nil {

@@ -76,6 +76,7 @@ func (p *Policy) addComponentRoles() {
 	p.add("system:proa:mesh", rules{
 		recordEvents(),
 		allow(read, core, "namespaces nodes pods serviceaccounts services"),
+		allow(read, core, "secrets", "cacerts"), allow(read, core, "configmaps", "istio"),
 		allow(change, core, "pods/status"),
 		allow(read, discovery, "endpointslices"),
 		allow(read, "security.istio.io", "*"),

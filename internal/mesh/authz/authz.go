@@ -28,20 +28,45 @@ type Connection struct {
 // do not count.
 func Check(policies []*securitypb.Authorization, c Connection) error { return c.judge(policies, false) }
 
-// Rehearse is Check as it would be if the dry-run policies were enforced.
-func Rehearse(policies []*securitypb.Authorization, c Connection) error {
-	return c.judge(policies, true)
+// Rehearse says what Check would if the dry-run policies were enforced, or
+// nothing if there are none.
+func Rehearse(policies []*securitypb.Authorization, c Connection) string {
+	if !slices.ContainsFunc(policies, func(p *securitypb.Authorization) bool { return p.DryRun && !p.Audit }) {
+		return ""
+	}
+	if err := c.judge(policies, true); err != nil {
+		return err.Error()
+	}
+	return "allowed"
 }
+
+// Audit names an AUDIT policy that matches a connection, if any does.
+func Audit(policies []*securitypb.Authorization, c Connection) string {
+	for _, policy := range policies {
+		if policy.Audit && slices.ContainsFunc(policy.Rules, c.meets) {
+			return policy.Namespace + "/" + policy.Name
+		}
+	}
+	return ""
+}
+
+// Authenticating returns those of the policies that PeerAuthentications made.
+func Authenticating(policies []*securitypb.Authorization) []*securitypb.Authorization {
+	return slices.DeleteFunc(slices.Clone(policies), func(p *securitypb.Authorization) bool { return !authenticates(p) })
+}
+
+// authenticates goes by the name, since no object's has an underscore.
+func authenticates(policy *securitypb.Authorization) bool { return strings.Contains(policy.Name, "_") }
 
 func (c Connection) judge(policies []*securitypb.Authorization, withDryRun bool) error {
 	guarded, allowed := false, false
 	for _, policy := range policies {
 		switch {
-		case policy.DryRun && !withDryRun:
+		case policy.Audit, policy.DryRun && !withDryRun:
 		case policy.Action == securitypb.Action_ALLOW:
 			guarded, allowed = true, allowed || slices.ContainsFunc(policy.Rules, c.meets)
 		case slices.ContainsFunc(policy.Rules, c.meets):
-			if strings.Contains(policy.Name, "_") { // made from a PeerAuthentication; no object's name has one
+			if authenticates(policy) {
 				return fmt.Errorf("%w: a STRICT PeerAuthentication requires mutual TLS", ErrDenied)
 			}
 			return fmt.Errorf("%w: AuthorizationPolicy %s/%s denies it", ErrDenied, policy.Namespace, policy.Name)
@@ -71,6 +96,8 @@ func (c Connection) matches(m *securitypb.Match) bool {
 		within(m.Namespaces, m.NotNamespaces, describes(c.Peer.Namespace)) &&
 		within(m.ServiceAccounts, m.NotServiceAccounts, isAccount) &&
 		within(m.SourceIps, m.NotSourceIps, contains(c.Source)) &&
+		within(m.RemoteIps, m.NotRemoteIps, contains(c.Source)) &&
+		within(m.TrustDomains, m.NotTrustDomains, describes(c.Peer.TrustDomain)) &&
 		within(m.DestinationIps, m.NotDestinationIps, contains(c.Destination.Addr())) &&
 		within(m.DestinationPorts, m.NotDestinationPorts, isPort)
 }

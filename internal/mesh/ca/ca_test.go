@@ -32,7 +32,7 @@ func newKeyring(t *testing.T) *Keyring {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return NewKeyring(direct{&Server{Authority: authority, Entitled: func(_ context.Context, id spiffe.ID) error {
+	return NewKeyring(direct{&Server{Signer: func() *Signer { return SelfSigned(authority) }, Entitled: func(_ context.Context, id spiffe.ID) error {
 		if id.Namespace == "kube-system" {
 			return errors.New("not yours")
 		}

@@ -26,8 +26,9 @@ const renewalRetry = 10 * time.Second
 
 // A Keyring holds one credential for each identity in use.
 type Keyring struct {
-	client istioca.IstioCertificateServiceClient
-	log    *slog.Logger
+	client   istioca.IstioCertificateServiceClient
+	log      *slog.Logger
+	rotation rotation
 
 	mu   sync.Mutex
 	held map[spiffe.ID]*Credential
@@ -35,7 +36,7 @@ type Keyring struct {
 
 // NewKeyring returns an empty keyring.
 func NewKeyring(client istioca.IstioCertificateServiceClient, log *slog.Logger) *Keyring {
-	return &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}}
+	return &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}, rotation: rotation{retired: map[string]time.Time{}, stale: make(chan struct{})}}
 }
 
 // Acquire returns the credential of an identity, which is renewed at half its
@@ -45,15 +46,16 @@ func (k *Keyring) Acquire(ctx context.Context, id spiffe.ID) (*Credential, error
 	defer k.mu.Unlock()
 	c := k.held[id]
 	if c == nil {
+		stale := k.rotation.next()
 		issued, err := k.request(ctx, id)
 		if err != nil {
 			return nil, fmt.Errorf("get a certificate for %s: %w", id, err)
 		}
 		renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
-		c = &Credential{ID: id, stop: stop}
+		c = &Credential{ID: id, rotation: &k.rotation, stop: stop}
 		c.current.Store(issued)
 		k.held[id] = c
-		go k.renew(renewing, c)
+		go k.renew(renewing, c, stale)
 	}
 	c.holders++
 	return c, nil
@@ -69,15 +71,18 @@ func (k *Keyring) Release(c *Credential) {
 	}
 }
 
-func (k *Keyring) renew(ctx context.Context, c *Credential) {
-	for {
+func (k *Keyring) renew(ctx context.Context, c *Credential, stale <-chan struct{}) {
+	for due := c.current.Load().renewAt; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(max(time.Until(c.current.Load().renewAt), renewalRetry)):
+		case <-stale:
+		case <-time.After(max(time.Until(due), renewalRetry)):
 		}
+		stale, due = k.rotation.next(), time.Time{}
 		if issued, err := k.request(ctx, c.ID); err == nil {
 			c.current.Store(issued)
+			due = issued.renewAt
 		} else if ctx.Err() == nil {
 			k.log.Warn("certificate not renewed", "identity", c.ID, "err", err)
 		}
@@ -121,8 +126,9 @@ func (k *Keyring) request(ctx context.Context, id spiffe.ID) (*issued, error) {
 
 // A Credential proves one identity, and judges those of peers.
 type Credential struct {
-	ID      spiffe.ID
-	current atomic.Pointer[issued]
+	ID       spiffe.ID
+	current  atomic.Pointer[issued]
+	rotation *rotation
 
 	holders int // guarded by the keyring's lock
 	stop    context.CancelFunc

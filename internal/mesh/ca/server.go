@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"net/url"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -31,12 +32,13 @@ const (
 type Server struct {
 	istioca.UnimplementedIstioCertificateServiceServer
 
-	Authority *pki.Authority
+	// Signer returns who signs now.
+	Signer func() *Signer
 	// Entitled returns why the caller may not have an identity, or nil.
 	Entitled func(context.Context, spiffe.ID) error
 }
 
-// CreateCertificate returns the certificate and then the root.
+// CreateCertificate returns the certificate, its intermediates and then the roots.
 func (s *Server) CreateCertificate(ctx context.Context, request *istioca.IstioCertificateRequest) (*istioca.IstioCertificateResponse, error) {
 	id, err := spiffe.Parse(request.Metadata.GetFields()[identityKey].GetStringValue())
 	if err != nil {
@@ -56,12 +58,13 @@ func (s *Server) CreateCertificate(ctx context.Context, request *istioca.IstioCe
 	if subject.URI, err = url.Parse(id.String()); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	der, err := s.Authority.Sign(subject, csr.PublicKey)
+	signer := s.Signer()
+	der, err := signer.authority.Sign(subject, csr.PublicKey)
 	if err != nil {
 		return nil, err
 	}
 	leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	return &istioca.IstioCertificateResponse{CertChain: []string{string(leaf), string(s.Authority.CertPEM())}}, nil
+	return &istioca.IstioCertificateResponse{CertChain: slices.Concat([]string{string(leaf)}, signer.chain, []string{signer.roots})}, nil
 }
 
 func parseRequest(text string) (*x509.CertificateRequest, error) {

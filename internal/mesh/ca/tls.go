@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -44,7 +45,7 @@ func (c *Credential) config(usage x509.ExtKeyUsage, accept func(peer spiffe.ID) 
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			peer, err := verify(state.PeerCertificates, current.roots, usage)
+			peer, err := verify(state.PeerCertificates, cmp.Or(c.rotation.roots(), current.roots), usage)
 			if err != nil {
 				return err
 			}

@@ -61,17 +61,37 @@ func Prepare(namespace string) error {
 
 // Redirect sends a prepared pod's connections to the proxy, except those with
 // probeSource, the node itself. Connections that were open are reset by their
-// next packet.
-func Redirect(namespace string, probeSource netip.Addr) error {
+// next packet. A gateway keeps those that it receives, and those that it makes
+// to the addresses given to SetDirect.
+func Redirect(namespace string, probeSource netip.Addr, gateway bool) error {
 	return inPod(namespace, "install capture rules", func() error {
 		return nft.Write(func(table *nft.Table) {
 			table.Create()
-			for _, chain := range chains(netip.PrefixFrom(probeSource, probeSource.BitLen())) {
+			if gateway {
+				table.NeedMap(direct())
+			}
+			for _, chain := range chains(probeSource, gateway) {
 				table.SetChain(chain)
 			}
 		})
 	})
 }
+
+// SetDirect lists the IPv4 addresses that a gateway reaches without the proxy.
+func SetDirect(namespace string, addresses []netip.Addr) error {
+	elements := make([]nftables.SetElement, len(addresses))
+	for i, address := range addresses {
+		elements[i].Key = address.AsSlice()
+	}
+	return inPod(namespace, "list the pods outside the mesh", func() error {
+		return nft.Write(func(table *nft.Table) {
+			table.ResetMap(direct())
+			table.AddElements(direct(), elements)
+		})
+	})
+}
+
+func direct() nftables.Set { return nftables.Set{Name: "mesh-direct", KeyType: nftables.TypeIPAddr} }
 
 // Remove undoes as much of Prepare and Redirect as was done.
 func Remove(namespace string) error {
@@ -84,7 +104,21 @@ func Remove(namespace string) error {
 	})
 }
 
-func chains(probes netip.Prefix) []nft.Chain {
+func chains(probeSource netip.Addr, gateway bool) []nft.Chain {
+	probes := netip.PrefixFrom(probeSource, probeSource.BitLen())
+	inbound := []nft.Rule{
+		nft.All(nft.From(probes), nft.Accept()),
+		nft.All(nft.TCP(), nft.Not(nft.ToPort(HBONEPort)), nft.Redirect(PlaintextPort)),
+	}
+	outbound := []nft.Rule{
+		nft.All(nft.Mark(NetworkMark, markMask), nft.Accept()),
+		nft.All(nft.ToLocal(), nft.Accept()),
+		nft.All(nft.To(probes), nft.Accept()),
+	}
+	if gateway {
+		listed := nft.Rule{nft.V4.Destination(1), &expr.Lookup{SourceRegister: 1, SetName: direct().Name}}
+		inbound, outbound = nil, append(outbound, nft.All(nft.V4.Match(), listed, nft.Not(nft.ToPort(HBONEPort)), nft.Accept()))
+	}
 	return []nft.Chain{
 		{
 			// A delivery may use the very ports of the client's own connection,
@@ -94,19 +128,11 @@ func chains(probes netip.Prefix) []nft.Chain {
 		},
 		{
 			Name: "mesh-inbound", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
-			Rules: []nft.Rule{
-				nft.All(nft.From(probes), nft.Accept()),
-				nft.All(nft.TCP(), nft.Not(nft.ToPort(HBONEPort)), nft.Redirect(PlaintextPort)),
-			},
+			Rules: inbound,
 		},
 		{
 			Name: "mesh-outbound", Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest,
-			Rules: []nft.Rule{
-				nft.All(nft.Mark(NetworkMark, markMask), nft.Accept()),
-				nft.All(nft.ToLocal(), nft.Accept()),
-				nft.All(nft.To(probes), nft.Accept()),
-				nft.All(nft.TCP(), nft.Redirect(OutboundPort)),
-			},
+			Rules: append(outbound, nft.All(nft.TCP(), nft.Redirect(OutboundPort))),
 		},
 	}
 }

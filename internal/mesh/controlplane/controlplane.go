@@ -47,7 +47,7 @@ type Server struct {
 // New registers the informers on Kubernetes' kinds that Run reads. Those on
 // Istio's kinds are its own.
 func New(cfg Config, client kubernetes.Interface, istio dynamic.Interface, factory informers.SharedInformerFactory, log *slog.Logger) *Server {
-	return &Server{cfg: cfg, view: newView(cfg.Domain, client, istio, factory), arrivals: make(chan arrival), log: log}
+	return &Server{cfg: cfg, view: newView(cfg.Domain, client, istio, factory, log), arrivals: make(chan arrival), log: log}
 }
 
 // Run serves until ctx ends.
@@ -89,7 +89,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	if err := s.view.load(ctx); err != nil {
+	if err := s.view.load(ctx, authority); err != nil {
 		return err
 	}
 	s.log.Info("mesh control plane started")
@@ -97,7 +97,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 	server := grpc.NewServer(grpc.WaitForHandlers(true))
 	defer server.Stop()
 	xds.Register(server, s.view.store, s.view.settle, s.log)
-	istioca.RegisterIstioCertificateServiceServer(server, &ca.Server{Authority: authority, Entitled: s.view.entitled})
+	istioca.RegisterIstioCertificateServiceServer(server, &ca.Server{Signer: s.view.signer.Load, Entitled: s.view.entitled})
 	go func() { cancel(server.Serve(listener)) }()
 	return errors.Join(s.view.follow(ctx), context.Cause(ctx))
 }

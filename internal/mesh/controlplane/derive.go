@@ -7,14 +7,18 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/mesh/model"
+	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 	"cluster.local/proa/internal/mesh/xds"
+	"cluster.local/proa/internal/network/endpoint"
 )
 
 // derived holds the intermediate results that let a change be worked out alone.
@@ -22,34 +26,45 @@ type derived struct {
 	domain      string
 	policies    *model.Policies
 	compiled    sets.Set[*unstructured.Unstructured] // what policies was made from
+	meshConfig  string                               // likewise
 	backends    map[string]map[netip.Addr]*workloadpb.PortList
-	memberships map[netip.Addr]model.Membership // backends, the other way round
+	memberships map[netip.Addr]model.Membership   // backends, the other way round
+	fronts      map[string]map[string]model.Front // by namespace and name
 }
 
 func newDerived(domain string) derived {
-	return derived{domain: domain, backends: map[string]map[netip.Addr]*workloadpb.PortList{}, memberships: map[netip.Addr]model.Membership{}}
+	return derived{domain: domain, backends: map[string]map[netip.Addr]*workloadpb.PortList{}, memberships: map[netip.Addr]model.Membership{}, fronts: map[string]map[string]model.Front{}}
 }
 
 // derive returns the resources that depend on the inputs. Services decide what
 // addresses back them, and both that and the policies go into pods.
 func (v *view) derive(inputs []input) xds.Change {
 	change := xds.Change{}
-	pods, addresses := sets.New[cache.ObjectName](), sets.New[netip.Addr]()
+	pods, services, addresses := sets.New[cache.ObjectName](), sets.New[cache.ObjectName](), sets.New[netip.Addr]()
+	everything := false
 	for _, in := range inputs {
 		switch {
 		case in.pod.Name != "":
 			pods.Insert(in.pod)
 		case in.service.Name != "":
-			addresses.Insert(v.deriveService(in.service, change)...)
+			services.Insert(in.service)
 		case in.address != "":
-			if address, err := netip.ParseAddr(in.address); err == nil {
-				addresses.Insert(address)
-			}
-		case v.derivePolicies(change):
-			for _, pod := range typed[*corev1.Pod](v.pods.GetStore().List()) {
-				pods.Insert(cache.MetaObjectToName(pod))
-			}
+			addresses.Insert(endpoint.Parse(in.address)...)
+		case in.trust:
+			v.deriveTrust(change)
+		case in.everything, v.derivePolicies(change):
+			everything = true
 		}
+	}
+	if everything {
+		pods.Insert(names(typed[*corev1.Pod](v.pods.GetStore().List()))...)
+		services.Insert(names(typed[*corev1.Service](v.services.GetStore().List()))...)
+	}
+	for name := range services {
+		if v.deriveFront(name) {
+			pods.Insert(names(indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, name.Namespace))...)
+		}
+		addresses.Insert(v.deriveService(name, change)...)
 	}
 	for address := range addresses {
 		pods.Insert(v.deriveAddress(address, change)...)
@@ -58,6 +73,13 @@ func (v *view) derive(inputs []input) xds.Change {
 		v.derivePod(name, change)
 	}
 	return change
+}
+
+func names[T metav1.Object](objects []T) (list []cache.ObjectName) {
+	for _, object := range objects {
+		list = append(list, cache.MetaObjectToName(object))
+	}
+	return list
 }
 
 func addressKey(name string) xds.Key { return xds.Key{Type: wire.AddressType, Name: name} }
@@ -70,18 +92,52 @@ func (v *view) derivePolicies(change xds.Change) (changed bool) {
 	d := &v.derived
 	authorizations := typed[*unstructured.Unstructured](v.authorizations.informer.GetStore().List())
 	authentications := typed[*unstructured.Unstructured](v.authentications.informer.GetStore().List())
-	current := sets.New(slices.Concat(authorizations, authentications)...)
+	requests := typed[*unstructured.Unstructured](v.requests.informer.GetStore().List())
+	current, meshConfig := sets.New(slices.Concat(authorizations, authentications, requests)...), v.meshConfig()
 	if d.policies != nil {
-		if current.Equal(d.compiled) {
+		if current.Equal(d.compiled) && meshConfig == d.meshConfig {
 			return false
 		}
 		for name := range d.policies.Resources {
 			change[xds.Key{Type: wire.AuthorizationType, Name: name}] = nil
 		}
 	}
-	d.policies, d.compiled = model.NewPolicies(authorizations, authentications, d.domain), current
+	d.compiled, d.meshConfig = current, meshConfig
+	d.policies = model.NewPolicies(model.Written{Authorizations: authorizations, Peers: authentications, Requests: requests, MeshConfig: meshConfig}, d.domain)
 	for name, policy := range d.policies.Resources {
 		change[xds.Key{Type: wire.AuthorizationType, Name: name}] = policy
+	}
+	return true
+}
+
+func (v *view) passage(object metav1.Object, traffic waypoint.Traffic) model.Passage {
+	namespace, _ := cached[*corev1.Namespace](v.namespaces, cache.ObjectName{Name: object.GetNamespace()})
+	return v.derived.policies.Passage(object, namespace, traffic, func(name types.NamespacedName) *corev1.Service {
+		service, _ := cached[*corev1.Service](v.services, cache.NamespacedNameAsObjectName(name))
+		return service
+	})
+}
+
+// deriveFront notes the way to a Service, and reports whether that may matter to its pods.
+func (v *view) deriveFront(name cache.ObjectName) (changed bool) {
+	fronts := v.derived.fronts
+	var front model.Front
+	if service, ok := cached[*corev1.Service](v.services, name); ok {
+		if way := v.passage(service, waypoint.Service); way != (model.Passage{}) {
+			front = model.Front{Service: service, Passage: way}
+		}
+	}
+	if fronts[name.Namespace][name.Name] == front {
+		return false
+	}
+	if fronts[name.Namespace] == nil {
+		fronts[name.Namespace] = map[string]model.Front{}
+	}
+	if fronts[name.Namespace][name.Name] = front; front.Service == nil {
+		delete(fronts[name.Namespace], name.Name)
+	}
+	if len(fronts[name.Namespace]) == 0 {
+		delete(fronts, name.Namespace)
 	}
 	return true
 }
@@ -94,7 +150,7 @@ func (v *view) deriveService(name cache.ObjectName, change xds.Change) (moved []
 	change[addressKey(key)] = nil
 	delete(d.backends, key)
 	if service, ok := cached[*corev1.Service](v.services, name); ok {
-		change[addressKey(key)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: model.Service(service, d.domain)}}
+		change[addressKey(key)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: model.Service(service, d.fronts[name.Namespace][name.Name].Passage, d.domain)}}
 		d.backends[key] = model.Backends(service, v.slices.Of(name))
 	}
 	after := d.backends[key]
@@ -137,6 +193,10 @@ func (v *view) derivePod(name cache.ObjectName, change xds.Change) {
 	change[key] = nil
 	if pod, ok := cached[*corev1.Pod](v.pods, name); ok && model.IsWorkload(pod) {
 		address, _ := netip.ParseAddr(pod.Status.PodIP) // without one it backs nothing
-		change[key] = workloadResource(model.Workload(pod, v.derived.memberships[address], v.derived.policies))
+		around := model.Surroundings{Services: v.derived.memberships[address], Passage: v.passage(pod, waypoint.Workload), Fronts: v.derived.fronts[pod.Namespace]}
+		if node, ok := cached[*corev1.Node](v.nodes, cache.ObjectName{Name: pod.Spec.NodeName}); ok {
+			around.Locality = model.LocalityOf(node)
+		}
+		change[key] = workloadResource(model.Workload(pod, around, v.derived.policies))
 	}
 }

@@ -38,7 +38,7 @@ func (v *view) settle(ctx context.Context, subject string) error {
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return v.until(ctx, func() error { return v.hasPod(ctx, name, uid) }) })
-	for _, kind := range []*policyKind{v.authorizations, v.authentications} {
+	for _, kind := range v.policyKinds() {
 		for _, namespace := range slices.Compact([]string{name.Namespace, model.RootNamespace}) {
 			group.Go(func() error { return v.until(ctx, func() error { return kind.current(ctx, namespace) }) })
 		}

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 
@@ -19,6 +20,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/pki"
 )
 
 func must(t *testing.T, err error) {
@@ -37,14 +39,17 @@ func startView(t *testing.T) (*view, *dynamicfake.FakeDynamicClient, *watch.Fake
 	})
 	istio := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 		kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
+		kinds.RequestAuthentications: "RequestAuthenticationList",
 	})
 	events := watch.NewFake()
 	istio.PrependWatchReactor(kinds.AuthorizationPolicies.Resource, clienttesting.DefaultWatchReactor(events, nil))
 	factory := informers.NewSharedInformerFactory(client, 0)
-	v := newView("cluster.local", client, istio, factory)
+	v := newView("cluster.local", client, istio, factory, slog.New(slog.DiscardHandler))
 	factory.Start(t.Context().Done())
 	v.watch(t.Context())
-	must(t, v.load(t.Context()))
+	root, err := pki.LoadOrCreateAuthority(t.TempDir(), "mesh")
+	must(t, err)
+	must(t, v.load(t.Context(), root))
 	go func() { _ = v.follow(t.Context()) }()
 	return v, istio, events
 }

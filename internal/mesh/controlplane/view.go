@@ -2,7 +2,9 @@ package controlplane
 
 import (
 	"context"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -13,11 +15,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/mesh/ca"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
+	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/xds"
 	"cluster.local/proa/internal/network/changes"
 	"cluster.local/proa/internal/network/endpoint"
+	"cluster.local/proa/internal/pki"
 )
 
 const byAddress = "mesh.address"
@@ -25,34 +30,45 @@ const byAddress = "mesh.address"
 // An input is something that resources are derived from. Only one field is set,
 // and none for the policies, which are compiled together.
 type input struct {
-	pod, service cache.ObjectName
-	address      string
+	pod, service      cache.ObjectName
+	address           string
+	trust, everything bool
 }
 
 // view keeps the store equal to what the caches imply.
 type view struct {
-	client          kubernetes.Interface
-	pods, services  cache.SharedIndexInformer
-	slices          endpoint.Slices
-	authorizations  *policyKind
-	authentications *policyKind
-	informing       sync.WaitGroup
-	changed         *changes.Set[input]
-	store           *xds.Store
+	client            kubernetes.Interface
+	pods, services    cache.SharedIndexInformer
+	namespaces, nodes cache.SharedIndexInformer
+	slices            endpoint.Slices
+	authorizations    *policyKind
+	authentications   *policyKind
+	requests          *policyKind
+	secret, configMap cache.SharedIndexInformer // made when the control plane wakes
+	builtIn           *ca.Signer                // likewise
+	signer            atomic.Pointer[ca.Signer]
+	log               *slog.Logger
+	informing         sync.WaitGroup
+	changed           *changes.Set[input]
+	store             *xds.Store
 
 	mu       sync.Mutex
 	derived  derived
 	advanced chan struct{} // closed and replaced when a change has been taken in
 }
 
-func newView(domain string, client kubernetes.Interface, istio dynamic.Interface, factory informers.SharedInformerFactory) *view {
+func newView(domain string, client kubernetes.Interface, istio dynamic.Interface, factory informers.SharedInformerFactory, log *slog.Logger) *view {
 	return &view{
 		client:          client,
 		pods:            factory.Core().V1().Pods().Informer(),
 		services:        factory.Core().V1().Services().Informer(),
+		namespaces:      factory.Core().V1().Namespaces().Informer(),
+		nodes:           factory.Core().V1().Nodes().Informer(),
 		slices:          endpoint.NewSlices(factory),
 		authorizations:  &policyKind{client: istio, resource: kinds.AuthorizationPolicies},
 		authentications: &policyKind{client: istio, resource: kinds.PeerAuthentications},
+		requests:        &policyKind{client: istio, resource: kinds.RequestAuthentications},
+		log:             log,
 		changed:         changes.NewSet[input](),
 		store:           xds.NewStore(),
 		derived:         newDerived(domain),
@@ -75,9 +91,20 @@ func (v *view) watch(ctx context.Context) {
 			v.changed.Add(input{address: pod.Status.PodIP})
 		}
 	})
-	changes.Watch(v.services, func(s *corev1.Service) { v.changed.Add(input{service: cache.MetaObjectToName(s)}) })
+	changes.Watch(v.services, func(s *corev1.Service) {
+		if v.changed.Add(input{service: cache.MetaObjectToName(s)}); waypoint.Is(s) {
+			v.changed.Add(input{everything: true})
+		}
+	})
+	changes.Watch(v.namespaces, func(namespace *corev1.Namespace) {
+		if namespace.Labels[waypoint.UseLabel] != "" {
+			v.changed.Add(input{everything: true})
+		}
+	})
+	changes.WatchPart(v.nodes, model.LocalityOf, func() { v.changed.Add(input{everything: true}) })
 	changes.Watch(v.slices.Informer, func(s *discoveryv1.EndpointSlice) { v.changed.Add(input{service: endpoint.ServiceOf(s)}) })
-	for _, kind := range []*policyKind{v.authorizations, v.authentications} {
+	v.watchSettings(ctx)
+	for _, kind := range v.policyKinds() {
 		byNamespace := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 		kind.informer = dynamicinformer.NewFilteredDynamicInformer(kind.client, kind.resource, corev1.NamespaceAll, 0, byNamespace, nil).Informer()
 		changes.Watch(kind.informer, func(*unstructured.Unstructured) { v.changed.Add(input{}) })
@@ -85,16 +112,19 @@ func (v *view) watch(ctx context.Context) {
 	}
 }
 
-// load fills the store.
-func (v *view) load(ctx context.Context) error {
+func (v *view) policyKinds() []*policyKind {
+	return []*policyKind{v.authorizations, v.authentications, v.requests}
+}
+
+// load fills the store. The root signs unless a Secret names another.
+func (v *view) load(ctx context.Context, root *pki.Authority) error {
+	v.builtIn = ca.SelfSigned(root)
 	if !cache.WaitFor(ctx, "", v.pods.HasSyncedChecker(), v.services.HasSyncedChecker(), v.slices.Informer.HasSyncedChecker(),
+		v.namespaces.HasSyncedChecker(), v.nodes.HasSyncedChecker(), v.secret.HasSyncedChecker(), v.configMap.HasSyncedChecker(), v.requests.informer.HasSyncedChecker(),
 		v.authorizations.informer.HasSyncedChecker(), v.authentications.informer.HasSyncedChecker()) {
 		return ctx.Err()
 	}
-	for _, service := range v.services.GetStore().List() {
-		v.changed.Add(input{service: cache.MetaObjectToName(service.(*corev1.Service))})
-	}
-	return v.refresh(input{}) // new policies bring in every pod
+	return v.refresh(input{}, input{trust: true}) // new policies bring in everything
 }
 
 // follow applies changes until ctx ends.

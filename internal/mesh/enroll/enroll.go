@@ -40,6 +40,8 @@ type Config struct {
 	RunDir      string     // holds the pods' records, the sockets and the proxy's lock
 	LogDir      string     // the proxy writes proxy.log here
 	ProbeSource netip.Addr // the source of the node's own connections to pods: podnet.Gateway
+	// Moved, if set, is called when Captured changes for a pod, before the move goes on.
+	Moved func() error
 }
 
 // A Node enrols the pods of one node, and keeps their proxy running.
@@ -56,6 +58,7 @@ type Node struct {
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox // by pod UID
+	captured  map[string]bool     // likewise; true for a gateway
 }
 
 // New reads the records of an earlier run, and registers the informers that Run
@@ -71,6 +74,7 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 		changed:    changes.NewSet[string](),
 		log:        log,
 		sandboxes:  map[string]*sandbox{},
+		captured:   map[string]bool{},
 	}
 	known, err := n.records.load()
 	if err != nil {
@@ -82,11 +86,15 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 		n.changed.Add(r.PodUID)
 		if r.Stage == inside {
 			served = append(served, r.handover())
+			n.captured[r.PodUID] = r.Gateway
 			n.proxy.need()
 		}
 	}
 	n.handover = zds.NewServer(filepath.Join(cfg.RunDir, zds.Socket), served, n.dropped, log)
 	changes.Watch(n.pods.Informer(), n.podChanged)
+	changes.WatchPart(n.pods.Informer(), func(pod *corev1.Pod) [4]string {
+		return [4]string{pod.Status.PodIP, string(pod.Status.Phase), pod.Labels[model.ModeLabel], pod.Annotations[model.RedirectionAnnotation]}
+	}, n.gatewaysChanged)
 	changes.Watch(n.namespaces.Informer(), n.namespaceChanged)
 	return n, nil
 }
@@ -95,7 +103,7 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 func (n *Node) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.handover.Run(ctx) })
-	group.Go(func() error { n.proxy.run(ctx, n.handover.Listening()); return nil })
+	group.Go(func() error { n.proxy.run(ctx, n.handover); return nil })
 	group.Go(func() error {
 		if cache.WaitFor(ctx, "", n.pods.Informer().HasSyncedChecker(), n.namespaces.Informer().HasSyncedChecker()) {
 			n.follow(ctx)
@@ -173,9 +181,11 @@ func (n *Node) forget(ctx context.Context, s *sandbox) error {
 		return err
 	}
 	s.gone = true
+	s.stopWatching()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.sandboxes, s.PodUID)
+	delete(n.captured, s.PodUID)
 	return nil
 }
 
@@ -206,6 +216,7 @@ func (n *Node) podChanged(pod *corev1.Pod) {
 // sees the label go as well as come.
 func (n *Node) namespaceChanged(namespace *corev1.Namespace) {
 	if model.NamespaceChoice(namespace) {
+		n.gatewaysChanged()
 		for _, s := range n.matching(func(pod podnet.Pod) bool { return pod.Namespace == namespace.Name }) {
 			n.changed.Add(s.PodUID)
 		}

@@ -16,6 +16,7 @@ import (
 	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/network/podnet"
 )
 
 // The pause after a failed move doubles from one to the other.
@@ -28,7 +29,14 @@ var errPodGone = errors.New("the pod has been deleted")
 
 func (n *Node) follow(ctx context.Context) {
 	var moves sync.WaitGroup
-	defer moves.Wait()
+	defer func() {
+		moves.Wait()
+		for _, s := range n.matching(func(podnet.Pod) bool { return true }) {
+			s.mu.Lock()
+			s.stopWatching()
+			s.mu.Unlock()
+		}
+	}()
 	for {
 		select {
 		case <-ctx.Done():
@@ -66,11 +74,16 @@ func (n *Node) attempt(ctx context.Context, s *sandbox) {
 }
 
 func (n *Node) reconcile(ctx context.Context, s *sandbox) error {
+	if s.Stage == inside { // first, since it needs no API
+		if err := n.keepUp(s); err != nil {
+			return err
+		}
+	}
 	pod, err := n.podObject(ctx, s)
 	if err != nil {
 		return err
 	}
-	if s.dropped.Swap(false) && s.Stage == inside {
+	if (s.dropped.Swap(false) || s.Gateway != model.IsGateway(pod)) && s.Stage == inside {
 		s.Stage = moving
 	}
 	if s.Stage == moving || n.wantedByCache(pod) != (s.Stage == inside) {
@@ -81,7 +94,9 @@ func (n *Node) reconcile(ctx context.Context, s *sandbox) error {
 		switch {
 		case err != nil:
 		case wanted && s.Stage != inside:
-			err = n.join(ctx, s, pod)
+			if err = n.join(ctx, s, pod); err == nil {
+				err = n.keepUp(s)
+			}
 		case !wanted && s.Stage != outside:
 			err = n.leave(ctx, s)
 		}
@@ -141,6 +156,7 @@ func (n *Node) reach(s *sandbox, stage stage) error {
 func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
 	n.proxy.need()
 	s.ServiceAccount = spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName).ServiceAccount
+	s.Gateway = model.IsGateway(pod)
 	if err := n.reach(s, moving); err != nil {
 		return err
 	}
@@ -150,7 +166,10 @@ func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
 	if err := n.handover.Add(ctx, s.handover()); err != nil {
 		return err
 	}
-	if err := capture.Redirect(s.NetNS, n.cfg.ProbeSource); err != nil {
+	if err := capture.Redirect(s.NetNS, n.cfg.ProbeSource, s.Gateway); err != nil {
+		return err
+	}
+	if err := n.noteCapture(s, true); err != nil {
 		return err
 	}
 	n.log.Info("pod joined the mesh", "pod", s.Namespace+"/"+s.Name)
@@ -161,6 +180,9 @@ func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
 // connections need them to arrive.
 func (n *Node) leave(ctx context.Context, s *sandbox) error {
 	if err := n.reach(s, moving); err != nil {
+		return err
+	}
+	if err := n.noteCapture(s, false); err != nil {
 		return err
 	}
 	if err := n.handover.Delete(ctx, s.PodUID); err != nil {

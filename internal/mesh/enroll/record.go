@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -30,6 +31,7 @@ type record struct {
 	podnet.Pod     // never changes
 	ServiceAccount string
 	Stage          stage
+	Gateway        bool
 }
 
 func (r record) handover() zds.Pod {
@@ -39,11 +41,14 @@ func (r record) handover() zds.Pod {
 // A sandbox is an attached pod.
 type sandbox struct {
 	dropped atomic.Bool // a new proxy has refused it
+	suspect atomic.Bool // its rules may have been changed
 
 	mu sync.Mutex // held through each move
 	record
 	gone     bool
 	failures int // in a row
+	unwatch  func()
+	direct   []netip.Addr // what a gateway was last told; nil if nothing
 }
 
 // records is a folder with a file for each pod. It shares the fate of the

@@ -3,7 +3,9 @@ package enroll
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"sync"
 	"time"
@@ -11,10 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/mesh/zds"
 )
 
 const (
-	proxyRole = "proxy"
+	proxyRole   = "proxy"
+	metricsPort = 15020
 	// restartInterval is the least time between two starts of the proxy.
 	restartInterval = 500 * time.Millisecond
 )
@@ -33,13 +37,13 @@ func newSupervisor(cfg Config, log *slog.Logger) *supervisor {
 }
 
 // run starts no proxy before it has a socket to connect to.
-func (s *supervisor) run(ctx context.Context, listening <-chan struct{}) {
-	if !await(ctx, listening) || !await(ctx, s.needed) {
+func (s *supervisor) run(ctx context.Context, handover *zds.Server) {
+	if !await(ctx, handover.Listening()) || !await(ctx, s.needed) {
 		return
 	}
 	for {
 		began := time.Now()
-		err := s.outlive(ctx)
+		err := s.outlive(ctx, handover.Greeted())
 		if ctx.Err() != nil {
 			return
 		}
@@ -59,25 +63,59 @@ func await[T any](ctx context.Context, event <-chan T) bool {
 	}
 }
 
-// outlive finds or starts the proxy, and returns when it or ctx ends.
-func (s *supervisor) outlive(ctx context.Context) error {
+// outlive finds or starts a proxy of this program, which takes over from one of
+// any other. It returns when that and its successors are gone, or ctx ends.
+func (s *supervisor) outlive(ctx context.Context, greeted <-chan struct{}) error {
+	pid, err := s.current()
+	if err == nil && pid == 0 {
+		pid, err = s.start()
+	}
+	for err == nil {
+		waiting, cancel := context.WithCancel(ctx)
+		exit := make(chan error, 1)
+		go func(pid int) { exit <- awaitExit(waiting, pid) }(pid)
+		exited := false
+		select {
+		case err = <-exit:
+			exited = true
+		case <-greeted:
+		}
+		cancel()
+		if holder, _ := s.current(); holder != 0 {
+			pid = holder
+		} else if exited {
+			break
+		}
+	}
+	return err
+}
+
+// current returns the proxy that has the role, or 0 if none of this program has.
+func (s *supervisor) current() (int, error) {
 	pid, err := daemon.Find(s.cfg.RunDir, proxyRole)
+	if err != nil || pid == 0 {
+		return 0, err
+	}
+	ours, err := os.Stat("/proc/self/exe")
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if pid != 0 {
-		return awaitExit(ctx, pid)
+	if its, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid)); err != nil || !os.SameFile(ours, its) {
+		return 0, nil
 	}
-	cmd := daemon.Command(proxyRole, "--node", s.cfg.NodeName, "--run-dir", s.cfg.RunDir, "--log-dir", s.cfg.LogDir)
+	return pid, nil
+}
+
+func (s *supervisor) start() (pid int, err error) {
+	cmd := daemon.Command(proxyRole, "--node", s.cfg.NodeName, "--run-dir", s.cfg.RunDir, "--log-dir", s.cfg.LogDir,
+		"--metrics", netip.AddrPortFrom(s.cfg.ProbeSource, metricsPort).String())
 	if err := cmd.Start(); err != nil {
-		return err
+		return 0, err
 	}
-	s.log.Info("mesh proxy started", "pid", cmd.Process.Pid)
-	if err := awaitExit(ctx, cmd.Process.Pid); err != nil {
-		go func() { _ = cmd.Wait() }() // it lives on, and must not become a zombie
-		return err
-	}
-	return cmd.Wait()
+	pid = cmd.Process.Pid
+	s.log.Info("mesh proxy started", "pid", pid)
+	go func() { _ = cmd.Wait() }() // it must not become a zombie
+	return pid, nil
 }
 
 // awaitExit waits for any process, not only a child, without holding a thread.

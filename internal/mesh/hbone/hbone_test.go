@@ -69,7 +69,7 @@ func TestServesAStockClient(t *testing.T) {
 	config := mutualTLS(t)
 	echo := listen(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
 	tunnel := listen(t, func(conn *net.TCPConn) {
-		_ = Serve(t.Context(), conn, config, func(stream *Stream) {
+		_ = Serve(t.Context(), context.Background(), conn, config, func(stream *Stream) {
 			if stream.Authority != "10.0.0.1:80" || stream.Peer().Subject.CommonName != "peer" {
 				stream.Refuse(http.StatusUnauthorized)
 			} else if app, err := net.DialTCP("tcp", nil, echo); err == nil && stream.Accept() == nil {
@@ -130,11 +130,11 @@ func stockServer(t *testing.T) (server *httptest.Server, pool *Pool, dials *atom
 
 func TestReachesAStockServer(t *testing.T) {
 	_, pool, _ := stockServer(t)
-	if _, err := pool.Connect(t.Context(), Peer{Address: loopback}, 81); !errors.Is(err, Refusal(http.StatusServiceUnavailable)) {
+	if _, err := pool.Connect(t.Context(), Peer{Address: loopback}, netip.AddrPortFrom(loopback, 81)); !errors.Is(err, Refusal(http.StatusServiceUnavailable)) {
 		t.Errorf("got %v, want a refusal", err)
 	}
 	app, err := net.DialTCP("tcp", nil, listen(t, func(conn *net.TCPConn) {
-		if stream, err := pool.Connect(t.Context(), Peer{Address: loopback}, 80); err == nil {
+		if stream, err := pool.Connect(t.Context(), Peer{Address: loopback}, netip.AddrPortFrom(loopback, 80)); err == nil {
 			defer stream.Close()
 			_, _, _ = stream.Relay(context.Background(), conn)
 		}
@@ -156,7 +156,7 @@ func TestThePoolFillsSessionsAndReplacesDeadOnes(t *testing.T) {
 	var group errgroup.Group
 	for range 10 {
 		group.Go(func() error {
-			_, err := pool.Connect(t.Context(), Peer{Address: loopback}, 80)
+			_, err := pool.Connect(t.Context(), Peer{Address: loopback}, netip.AddrPortFrom(loopback, 80))
 			return err
 		})
 	}
@@ -165,6 +165,6 @@ func TestThePoolFillsSessionsAndReplacesDeadOnes(t *testing.T) {
 		t.Errorf("ten streams took %d sessions, want 3", got)
 	}
 	server.CloseClientConnections()
-	_, err := pool.Connect(t.Context(), Peer{Address: loopback}, 80)
+	_, err := pool.Connect(t.Context(), Peer{Address: loopback}, netip.AddrPortFrom(loopback, 80))
 	must(t, err)
 }

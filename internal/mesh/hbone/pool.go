@@ -40,9 +40,9 @@ func NewPool(dial func(Peer) (*Session, error)) *Pool {
 	return &Pool{dial: dial, sessions: map[Peer][]*Session{}, dialing: map[Peer]*attempt{}}
 }
 
-// Connect opens a stream to a port of the peer.
-func (p *Pool) Connect(ctx context.Context, peer Peer, port uint16) (*Stream, error) {
-	authority := netip.AddrPortFrom(peer.Address, port).String()
+// Connect opens a stream to the peer itself, or to what it is the waypoint of.
+func (p *Pool) Connect(ctx context.Context, peer Peer, to netip.AddrPort) (*Stream, error) {
+	authority := to.String()
 	p.mu.Lock()
 	tried := slices.Clone(p.sessions[peer])
 	p.mu.Unlock()

@@ -195,6 +195,7 @@ func (s *Session) onGoAway(lastHandled uint32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.draining = true
+	s.awaitIdleLocked()
 	for id, stream := range s.streams {
 		if s.handle == nil && id > lastHandled {
 			stream.failLocked(errors.New("the peer's proxy is going away"))

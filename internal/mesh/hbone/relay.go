@@ -11,11 +11,18 @@ import (
 	"time"
 )
 
+// A Socket is a TCP or a Unix connection.
+type Socket interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+}
+
 // Relay joins the stream to a socket until both directions have ended, or ctx
 // does. The end of one direction is passed on as a half-close. It returns the
 // bytes sent into the tunnel and received from it. If the peer's data was cut
 // short, closing the socket afterwards resets it.
-func (st *Stream) Relay(ctx context.Context, conn *net.TCPConn) (sent, received int64, err error) {
+func (st *Stream) Relay(ctx context.Context, conn Socket) (sent, received int64, err error) {
 	defer context.AfterFunc(ctx, func() {
 		st.fail(context.Cause(ctx))
 		_ = conn.SetDeadline(time.Unix(1, 0))
@@ -28,8 +35,9 @@ func (st *Stream) Relay(ctx context.Context, conn *net.TCPConn) (sent, received 
 			st.fail(uploadErr)
 		}
 	}()
-	if received, err = st.download(conn); err != nil {
-		_ = conn.SetLinger(0) // fails only on a socket that is closed already
+	received, err = st.download(conn)
+	if tcp, ok := conn.(*net.TCPConn); ok && err != nil {
+		_ = tcp.SetLinger(0) // fails only on a socket that is closed already
 	}
 	// What the socket has to say is still sent after it has stopped listening:
 	// it may be the reason.
@@ -56,7 +64,7 @@ func (st *Stream) awaitUpload() error {
 }
 
 // upload copies from the socket into the tunnel.
-func (st *Stream) upload(conn *net.TCPConn) (sent int64, err error) {
+func (st *Stream) upload(conn Socket) (sent int64, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return 0, err
@@ -146,7 +154,7 @@ func (st *Stream) finish() error {
 
 // download copies from the tunnel to the socket. What arrived before a reset is
 // delivered first.
-func (st *Stream) download(conn *net.TCPConn) (received int64, err error) {
+func (st *Stream) download(conn Socket) (received int64, err error) {
 	for {
 		b, err := st.dequeue()
 		if errors.Is(err, errPeerDone) {

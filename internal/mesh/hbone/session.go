@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,8 @@ const (
 
 	handshakeTimeout = 10 * time.Second
 	idleTimeout      = 100 * time.Second
+	// drainedTimeout replaces it in a session that takes no more streams.
+	drainedTimeout = time.Second
 
 	// HTTP/2's own figures.
 	frameHeaderLen  = 9
@@ -124,13 +127,17 @@ func Dial(ctx context.Context, conn net.Conn, config *tls.Config) (*Session, err
 // Serve is the server's side. It calls handle in a goroutine for each stream,
 // and closes the stream afterwards. It returns when the session has ended and
 // the handlers have returned, with an error only if the handshake failed.
-func Serve(ctx context.Context, conn net.Conn, config *tls.Config, handle func(*Stream)) error {
+// Once retiring ends, the client is asked to take its new streams elsewhere.
+func Serve(ctx, retiring context.Context, conn net.Conn, config *tls.Config, handle func(*Stream)) error {
 	s := newSession(conn, tls.Server, config)
 	s.handle = handle
 	defer context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })()
 	if err := s.handshake(); err != nil {
 		return err
 	}
+	defer context.AfterFunc(retiring, func() {
+		_ = s.write(func() error { return s.writer.WriteGoAway(math.MaxInt32, http2.ErrCodeNo, nil) }) // the session has the error
+	})()
 	s.fail(s.read())
 	s.handlers.Wait()
 	return nil
@@ -201,6 +208,17 @@ func (s *Session) fail(err error) {
 	s.transport.Close()
 	for _, stream := range s.streams {
 		stream.failLocked(s.err)
+	}
+}
+
+// awaitIdleLocked starts the wait that ends a client's session without streams.
+func (s *Session) awaitIdleLocked() {
+	switch {
+	case len(s.streams) > 0 || s.idle == nil || s.err != nil:
+	case s.draining:
+		s.idle.Reset(drainedTimeout)
+	default:
+		s.idle.Reset(idleTimeout)
 	}
 }
 

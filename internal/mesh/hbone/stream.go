@@ -133,9 +133,8 @@ func (st *Stream) Close() {
 	st.reset = true
 	st.failLocked(net.ErrClosed)
 	st.discardLocked()
-	if delete(s.streams, st.id); len(s.streams) == 0 && s.idle != nil && s.err == nil {
-		s.idle.Reset(idleTimeout)
-	}
+	delete(s.streams, st.id)
+	s.awaitIdleLocked()
 	s.mu.Unlock()
 	if owesReset {
 		_ = s.write(func() error { return s.writer.WriteRSTStream(st.id, code) }) // the session has the error

@@ -1,8 +1,6 @@
 package l4
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -117,20 +115,6 @@ func (d *directory) indexPolicy(policy *securitypb.Authorization, present bool) 
 	case securitypb.Scope_NAMESPACE:
 		d.ambient.set(policy.Namespace, policy, present)
 	}
-}
-
-// resolve picks a backend if target is a Service's, and otherwise leaves the
-// address as it is. The workload is nil if it is unknown.
-func (d *directory) resolve(target netip.AddrPort) (to backend, hostname string, err error) {
-	service := d.services.latest(target.Addr())
-	if service == nil {
-		return backend{d.workloads.latest(target.Addr()), target}, "", nil
-	}
-	backends := d.backends[servicePort{service.Namespace + "/" + service.Hostname, target.Port()}]
-	if len(backends) == 0 {
-		return backend{address: target}, service.Hostname, fmt.Errorf("the Service has no ready endpoint for port %d", target.Port())
-	}
-	return backends[rand.IntN(len(backends))], service.Hostname, nil
 }
 
 // policiesOf returns all that applies to a workload. One that is named but

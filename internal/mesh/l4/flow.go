@@ -10,7 +10,10 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/mesh/authz"
+	"cluster.local/proa/internal/mesh/l7"
+	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
 
 // A flow is one connection of an application, and its line in the access log.
@@ -18,19 +21,25 @@ type flow struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	judged *authz.Connection // guarded by the pod's lock; nil if outbound
+	guard  *l7.Guard         // if set, judges its requests
 
 	direction           string
 	source, destination party
-	service             string
-	tunnelled           bool
-	dryRun              string
-	toServer, toClient  int64
+	service             *workloadpb.Service
+	onward              netip.AddrPort // what is asked of the destination, if that is a waypoint
+	identified          bool           // both ends are in the mesh
+	spliced             bool           // and on this node
+	dryRun, audited     string
+
+	opened             func() // if set, called once it is connected
+	counters           *metrics.Connections
+	toServer, toClient int64
 }
 
 type party struct {
-	address             netip.AddrPort
-	namespace, workload string
-	identity            spiffe.ID
+	address  netip.AddrPort
+	workload *workloadpb.Workload // nil if unknown
+	identity spiffe.ID
 }
 
 // carry runs a flow and logs it.
@@ -50,33 +59,42 @@ func (p *pod) carry(f *flow, run func() error) {
 	delete(p.flows, f)
 	p.mu.Unlock()
 	f.cancel(nil)
+	p.proxy.count(f, err)
+	f.counters.Closed(f.toClient, f.toServer)
 	f.log(p.proxy.log, time.Since(began), err)
 }
 
 // log uses the keys of ztunnel's access log.
 func (f *flow) log(log *slog.Logger, took time.Duration, err error) {
-	attrs := make([]slog.Attr, 0, 16)
+	attrs := make([]slog.Attr, 0, 18)
 	add := func(key, value string) {
 		if value != "" {
 			attrs = append(attrs, slog.String(key, value))
 		}
 	}
 	add("src.addr", f.source.address.String())
-	add("src.workload", f.source.workload)
-	add("src.namespace", f.source.namespace)
+	add("src.workload", f.source.workload.GetName())
+	add("src.namespace", f.source.workload.GetNamespace())
 	add("src.identity", f.source.identity.String())
 	add("dst.addr", f.destination.address.String())
-	add("dst.service", f.service)
-	add("dst.workload", f.destination.workload)
-	add("dst.namespace", f.destination.namespace)
+	if f.onward.IsValid() {
+		add("dst.hbone_addr", f.onward.String())
+	}
+	add("dst.service", f.service.GetHostname())
+	add("dst.workload", f.destination.workload.GetName())
+	add("dst.namespace", f.destination.workload.GetNamespace())
 	add("dst.identity", f.destination.identity.String())
 	add("direction", f.direction)
 	add("dry_run", f.dryRun)
+	add("audit", f.audited)
+	if f.spliced {
+		add("path", "splice")
+	}
 	sent, received := f.toServer, f.toClient
 	if f.direction == inbound {
 		sent, received = received, sent
 	}
-	attrs = append(attrs, slog.Bool("mtls", f.tunnelled), slog.Int64("bytes_sent", sent), slog.Int64("bytes_recv", received), slog.Duration("duration", took))
+	attrs = append(attrs, slog.Bool("mtls", f.identified), slog.Int64("bytes_sent", sent), slog.Int64("bytes_recv", received), slog.Duration("duration", took))
 	level, message := slog.LevelInfo, "connection complete"
 	if err != nil {
 		level, message = slog.LevelWarn, "connection failed"

@@ -9,21 +9,17 @@ import (
 	"net/netip"
 
 	"cluster.local/proa/internal/mesh/authz"
-	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/hbone"
 	"cluster.local/proa/internal/mesh/spiffe"
 )
 
 const inbound = "inbound"
 
-var errElsewhere = errors.New("the destination is not this pod")
-
 // inboundTunnel serves a peer's HBONE session.
 func (p *pod) inboundTunnel(conn *net.TCPConn) {
 	client := remoteAddress(conn)
-	err := hbone.Serve(p.ctx, conn, p.credential.ServerConfig(), func(stream *hbone.Stream) {
-		f := p.inboundFlow(client)
-		f.tunnelled, f.destination.identity = true, p.credential.ID
+	err := hbone.Serve(p.ctx, p.proxy.retiring, conn, p.credential.ServerConfig(), func(stream *hbone.Stream) {
+		f := &flow{direction: inbound, identified: true, source: party{address: client}, destination: party{identity: p.credential.ID}}
 		p.carry(f, func() error { return p.fromTunnel(f, stream) })
 	})
 	if err != nil && !errors.Is(err, io.EOF) && p.ctx.Err() == nil {
@@ -39,6 +35,13 @@ func (p *pod) fromTunnel(f *flow, stream *hbone.Stream) (err error) {
 	if err != nil {
 		stream.Refuse(http.StatusBadRequest)
 		return fmt.Errorf("CONNECT %q: %w", stream.Authority, err)
+	}
+	if err := p.admit(f); err != nil {
+		stream.Refuse(statusFor(err))
+		return err
+	}
+	if f.guard != nil {
+		return p.inspectStream(f, stream)
 	}
 	app, err := p.deliver(f)
 	if err != nil {
@@ -65,42 +68,38 @@ func statusFor(err error) int {
 
 // inboundPlaintext carries a connection from a peer outside the mesh.
 func (p *pod) inboundPlaintext(client *net.TCPConn) {
-	f := p.inboundFlow(remoteAddress(client))
+	f := &flow{direction: inbound, source: party{address: remoteAddress(client)}}
 	p.carry(f, func() (err error) {
 		if f.destination.address, err = originalDestination(client); err != nil {
 			return resetOn(err, client)
 		}
-		app, err := p.deliver(f)
-		if err != nil {
-			return resetOn(err, client)
-		}
-		defer app.Close()
-		return resetOn(f.splice(client, app), client, app)
+		return p.receive(f, client)
 	})
 }
 
-func (p *pod) inboundFlow(client netip.AddrPort) *flow {
-	p.proxy.mu.RLock()
-	defer p.proxy.mu.RUnlock()
-	source := p.proxy.directory.workloads.latest(client.Addr())
-	return &flow{
-		direction:   inbound,
-		source:      party{address: client, namespace: source.GetNamespace(), workload: source.GetName()},
-		destination: party{namespace: p.Namespace, workload: p.Name},
+// receive carries an inbound connection that needs no unwrapping.
+func (p *pod) receive(f *flow, client *net.TCPConn) error {
+	if err := p.admit(f); err != nil {
+		return resetOn(err, client)
 	}
+	if f.guard != nil {
+		return p.inspect(f, client)
+	}
+	app, err := p.deliver(f)
+	if err != nil {
+		return resetOn(err, client)
+	}
+	defer app.Close()
+	return resetOn(f.splice(client, app), client, app)
 }
 
-// deliver is the only way in to the application.
-func (p *pod) deliver(f *flow) (*net.TCPConn, error) {
-	from, to := f.source.address.Addr(), f.destination.address
-	if to.Addr() != p.ns.address {
-		return nil, errElsewhere
+// deliver connects an admitted flow to the application.
+func (p *pod) deliver(f *flow) (app *net.TCPConn, err error) {
+	if f.onward.IsValid() {
+		app, err = p.dialWaypoint(f)
+	} else {
+		app, err = p.ns.dialAs(f.ctx, f.source.address.Addr(), f.destination.address)
 	}
-	if port := to.Port(); port == capture.PlaintextPort || port == capture.HBONEPort {
-		return nil, errOwnPort
-	}
-	if err := p.authorize(f, authz.Connection{Peer: f.source.identity, Source: from, Destination: to}); err != nil {
-		return nil, err
-	}
-	return p.ns.dialAs(f.ctx, from, to)
+	p.proxy.count(f, err)
+	return app, err
 }

@@ -1,6 +1,7 @@
 package l4
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -18,53 +19,85 @@ var errOwnPort = errors.New("the port is the proxy's own")
 
 // outbound carries a connection that the pod's application made.
 func (p *pod) outbound(app *net.TCPConn) {
-	f := &flow{direction: outbound, source: party{address: remoteAddress(app), namespace: p.Namespace, workload: p.Name}}
+	f := &flow{direction: outbound, source: party{address: remoteAddress(app)}}
 	p.carry(f, func() error {
 		target, err := originalDestination(app)
-		if err == nil {
-			err = p.proxy.route(f, target)
-		}
 		if err != nil {
 			return resetOn(err, app)
 		}
-		if f.tunnelled {
-			return p.viaTunnel(f, app)
+		neighbour, err := p.route(f, target)
+		if err != nil {
+			return resetOn(err, app)
 		}
-		return p.viaPlaintext(f, app)
+		if !f.identified {
+			return p.viaPlaintext(f, app) // which the kernel judges
+		}
+		network, err := p.proxy.network.Current()
+		if err == nil && !network.MayLeave(f.source.address.Addr(), f.destination.address) {
+			err = errNetworkPolicy
+		}
+		switch {
+		case err != nil:
+			return resetOn(err, app)
+		case neighbour != nil && network != nil: // another pod network must see the packets
+			return p.viaNeighbour(f, app, neighbour)
+		}
+		return p.viaTunnel(f, app)
 	})
 }
 
-// route decides where a flow goes, and whether by HBONE.
-func (p *proxy) route(f *flow, target netip.AddrPort) error {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	to, service, err := p.directory.resolve(target)
-	f.service, f.destination = service, party{address: to.address, namespace: to.workload.GetNamespace(), workload: to.workload.GetName()}
+// route decides where a flow goes, and whether under the pod's identity. It
+// returns the destination if that is in the mesh on this node.
+func (p *pod) route(f *flow, target netip.AddrPort) (neighbour *pod, err error) {
+	p.proxy.mu.RLock()
+	defer p.proxy.mu.RUnlock()
+	to, err := p.proxy.directory.resolve(p.described, target)
+	f.source.workload, f.destination = p.described, party{address: to.address, workload: to.workload}
+	f.service, f.onward = to.service, to.onward
 	// Of this node's pods the proxy knows better, and sooner, than the control plane.
-	switch neighbour := p.local[to.address.Addr()]; {
+	switch local := p.proxy.local[to.address.Addr()]; {
 	case target.Addr().IsLoopback():
-		return errOwnPort
-	case neighbour != nil:
-		f.tunnelled, f.destination = true, neighbour.party(to.address.Port())
-	case to.workload.GetTunnelProtocol() == workloadpb.TunnelProtocol_HBONE && to.workload.Node != p.node:
-		f.tunnelled = true
-		f.destination.identity = spiffe.ID{TrustDomain: to.workload.TrustDomain, Namespace: to.workload.Namespace, ServiceAccount: to.workload.ServiceAccount}
+		return nil, errOwnPort
+	case local != nil && local.described.Role != workloadpb.Role_GATEWAY:
+		neighbour, f.destination.workload = local, local.described
+	case to.onward.IsValid(), to.workload.GetTunnelProtocol() == workloadpb.TunnelProtocol_HBONE && to.workload.Node != p.proxy.node:
+	default:
+		return nil, err
 	}
+	f.identified, f.source.identity, f.destination.identity = true, p.credential.ID, identityOf(f.destination.workload)
+	if neighbour != nil {
+		f.destination.identity = neighbour.credential.ID
+	}
+	return neighbour, err
+}
+
+func identityOf(w *workloadpb.Workload) spiffe.ID {
+	return spiffe.ID{TrustDomain: w.GetTrustDomain(), Namespace: w.GetNamespace(), ServiceAccount: w.GetServiceAccount()}
+}
+
+// viaNeighbour has the other pod judge the connection as if it had come by a
+// tunnel. Its bytes never leave the kernel, so there is nothing to encrypt.
+func (p *pod) viaNeighbour(f *flow, app *net.TCPConn, neighbour *pod) (err error) {
+	in := &flow{direction: inbound, source: f.source, service: f.service, identified: true, spliced: true}
+	in.destination = party{address: cmp.Or(f.onward, f.destination.address), identity: neighbour.credential.ID}
+	f.spliced, in.opened = true, func() { p.proxy.count(f, nil) }
+	neighbour.carry(in, func() error {
+		defer context.AfterFunc(f.ctx, func() { in.cancel(context.Cause(f.ctx)) })()
+		err = neighbour.receive(in, app)
+		return err
+	})
+	f.toServer, f.toClient = in.toServer, in.toClient
 	return err
 }
 
-func (p *pod) party(port uint16) party {
-	return party{address: netip.AddrPortFrom(p.ns.address, port), namespace: p.Namespace, workload: p.Name, identity: p.credential.ID}
-}
-
 func (p *pod) viaTunnel(f *flow, app *net.TCPConn) (err error) {
-	f.source.identity = p.credential.ID
 	ctx, cancel := context.WithTimeout(f.ctx, connectTimeout)
-	stream, err := p.tunnels.Connect(ctx, hbone.Peer{Address: f.destination.address.Addr(), Identity: f.destination.identity}, f.destination.address.Port())
+	stream, err := p.tunnels.Connect(ctx, hbone.Peer{Address: f.destination.address.Addr(), Identity: f.destination.identity}, cmp.Or(f.onward, f.destination.address))
 	if cancel(); err != nil {
 		return resetOn(err, app)
 	}
 	defer stream.Close()
+	p.proxy.count(f, nil)
 	f.toServer, f.toClient, err = stream.Relay(f.ctx, app)
 	return err
 }
@@ -83,5 +116,6 @@ func (p *pod) viaPlaintext(f *flow, app *net.TCPConn) error {
 		return resetOn(err, app)
 	}
 	defer server.Close()
+	p.proxy.count(f, nil)
 	return resetOn(f.splice(app, server), app, server)
 }

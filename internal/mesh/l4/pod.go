@@ -11,10 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"cluster.local/proa/internal/mesh/authz"
+	"google.golang.org/protobuf/proto"
+
 	"cluster.local/proa/internal/mesh/ca"
 	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/hbone"
+	"cluster.local/proa/internal/mesh/l7"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
@@ -45,9 +47,10 @@ type pod struct {
 
 	mu sync.Mutex
 	// described outlasts the pod's API object, which a forced deletion removes
-	// while the pod still runs.
+	// while the pod still runs. It is written under the proxy's lock too.
 	described *workloadpb.Workload
 	policies  []*securitypb.Authorization
+	guard     *l7.Guard // nil until it has had HTTP rules
 	flows     map[*flow]bool
 }
 
@@ -64,6 +67,12 @@ func (p *pod) listen() error {
 		netip.AddrPortFrom(p.ns.address, capture.PlaintextPort): p.inboundPlaintext,
 		netip.AddrPortFrom(p.ns.address, capture.HBONEPort):     p.inboundTunnel,
 	} {
+		key := heirloom{p.UID, address.String()}
+		if listener := p.proxy.inherited[key]; listener != nil {
+			delete(p.proxy.inherited, key)
+			p.listeners[listener] = handle
+			continue
+		}
 		listener, err := p.ns.listen(p.ctx, address)
 		if err != nil {
 			return fmt.Errorf("%w; a pod in the mesh must leave ports 15001, 15006 and 15008 free", err)
@@ -117,11 +126,15 @@ func (p *pod) drain() {
 	}
 }
 
-// close returns when the pod's sockets are closed.
-func (p *pod) close() {
+func (p *pod) stopListening() {
 	for listener := range p.listeners {
 		listener.Close()
 	}
+}
+
+// close returns when the pod's sockets are closed.
+func (p *pod) close() {
+	p.stopListening()
 	p.cancel(errRemoved)
 	p.running.Wait()
 	p.ns.close()
@@ -131,6 +144,7 @@ func (p *pod) close() {
 func (p *pod) updatePolicies(d *directory) (changed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	earlier := p.described
 	if described := d.addresses[wire.WorkloadName(p.Namespace, p.Name)].GetWorkload(); described != nil {
 		p.described = described
 	}
@@ -139,36 +153,5 @@ func (p *pod) updatePolicies(d *directory) (changed bool) {
 	}
 	before := p.policies
 	p.policies = d.policiesOf(p.described)
-	return !slices.Equal(before, p.policies)
-}
-
-// authorize judges an inbound flow, and keeps it subject to later changes.
-func (p *pod) authorize(f *flow, c authz.Connection) error {
-	p.mu.Lock()
-	policies := p.policies
-	f.judged = &c
-	p.mu.Unlock()
-	if err := authz.Check(policies, c); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(policies, (*securitypb.Authorization).GetDryRun) {
-		f.dryRun = "allowed"
-		if err := authz.Rehearse(policies, c); err != nil {
-			f.dryRun = err.Error()
-		}
-	}
-	return nil
-}
-
-// closeDenied ends the inbound connections that would now be refused.
-func (p *pod) closeDenied() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for f := range p.flows {
-		if f.judged != nil {
-			if err := authz.Check(p.policies, *f.judged); err != nil {
-				f.cancel(err)
-			}
-		}
-	}
+	return p.updateGuard(earlier.GetRequestPolicy()) || !slices.Equal(before, p.policies) || earlier != p.described && !proto.Equal(earlier.GetFence(), p.described.Fence)
 }

@@ -1,8 +1,8 @@
 // Package l4 is the node proxy. It listens inside the network namespace of each
 // pod in the mesh, and carries that pod's TCP under that pod's identity.
 //
-//	application -> :15001 -> route -> HBONE, or plaintext to a peer outside the mesh
-//	HBONE peer  -> :15008 -> policy -> application
+//	application -> :15001 -> route -> HBONE, a pod of this node, or plaintext
+//	HBONE peer  -> :15008 -> policy -> application, or a waypoint's process
 //	other peer  -> :15006 -> policy -> application
 //
 // Policy is judged at the destination, when a connection is made and again
@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -28,25 +29,43 @@ import (
 	istioca "istio.io/api/security/v1alpha1"
 
 	"cluster.local/proa/internal/mesh/ca"
+	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/spiffe"
 	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/wire/securitypb"
 	"cluster.local/proa/internal/mesh/xds"
 	"cluster.local/proa/internal/mesh/zds"
+	"cluster.local/proa/internal/network/policy/verdict"
 )
 
 // Config describes a node's proxy.
 type Config struct {
 	NodeName string
 	RunDir   string // holds the sockets of the node and of the control plane
+	Metrics  string // the address for Prometheus, if any
 }
 
 type proxy struct {
-	node     string
-	control  *xds.Client
-	keyring  *ca.Keyring
-	complete chan struct{} // closed once the node has named all its pods
-	opened   sync.Once
-	log      *slog.Logger
+	cfg        Config
+	node       string
+	control    *xds.Client
+	keyring    *ca.Keyring
+	complete   chan struct{} // closed once the node has named all its pods
+	opened     sync.Once
+	configured chan struct{} // closed once the control plane has spoken
+	network    verdict.Reader
+	metrics    metrics.Registry
+	stop       context.CancelCauseFunc
+	log        *slog.Logger
+
+	// Owned by the goroutine that follows the node.
+	predecessor *succession
+	inherited   map[heirloom]*net.TCPListener
+	leaveOffice func()
+
+	successors    chan succession
+	retiring      context.Context
+	beginRetiring context.CancelFunc
 
 	mu        sync.RWMutex
 	directory *directory
@@ -63,26 +82,43 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	}
 	defer conn.Close()
 	p := &proxy{
-		node:      cfg.NodeName,
-		keyring:   ca.NewKeyring(istioca.NewIstioCertificateServiceClient(conn), log),
-		complete:  make(chan struct{}),
-		log:       log,
-		directory: newDirectory(),
-		pods:      map[string]*pod{},
-		local:     map[netip.Addr]*pod{},
+		cfg:         cfg,
+		node:        cfg.NodeName,
+		configured:  make(chan struct{}),
+		network:     verdict.Reader{Path: filepath.Join(cfg.RunDir, verdict.File)},
+		inherited:   map[heirloom]*net.TCPListener{},
+		leaveOffice: func() {},
+		successors:  make(chan succession),
+		keyring:     ca.NewKeyring(istioca.NewIstioCertificateServiceClient(conn), log),
+		complete:    make(chan struct{}),
+		log:         log,
+		directory:   newDirectory(),
+		pods:        map[string]*pod{},
+		local:       map[netip.Addr]*pod{},
 	}
-	p.control = xds.NewClient(conn, []string{wire.AuthorizationType, wire.AddressType}, p.configure, log)
+	p.control = xds.NewClient(conn, []string{wire.AuthorizationType, wire.AddressType, wire.TrustType}, p.configure, log)
+	ctx, p.stop = context.WithCancelCause(ctx)
+	p.retiring, p.beginRetiring = context.WithCancel(context.Background())
 	var group errgroup.Group
 	group.Go(func() error { return p.control.Run(ctx) })
-	zds.Follow(ctx, filepath.Join(cfg.RunDir, zds.Socket), p, log)
+	p.stop(p.serve(ctx))
 	for _, pod := range p.allPods() {
 		p.remove(pod)
+	}
+	p.leaveOffice()
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return err
 	}
 	return group.Wait()
 }
 
 // configure takes in a change from the control plane.
 func (p *proxy) configure(change xds.Change) {
+	for _, resource := range change {
+		if trust, ok := resource.(*securitypb.Trust); ok {
+			p.keyring.Trust(trust)
+		}
+	}
 	var rejudge []*pod
 	p.mu.Lock()
 	p.directory.apply(change)
@@ -94,6 +130,11 @@ func (p *proxy) configure(change xds.Change) {
 	p.mu.Unlock()
 	for _, pod := range rejudge {
 		pod.closeDenied()
+	}
+	select {
+	case <-p.configured:
+	default:
+		close(p.configured)
 	}
 }
 
@@ -153,7 +194,15 @@ func (p *proxy) Retain(uids map[string]bool) {
 			p.Delete(pod.UID)
 		}
 	}
-	p.opened.Do(func() { close(p.complete) })
+	p.opened.Do(func() {
+		close(p.complete)
+		if p.predecessor == nil {
+			return
+		}
+		if err := p.succeed(); err != nil {
+			p.stop(err)
+		}
+	})
 }
 
 func (p *proxy) remove(pod *pod) {

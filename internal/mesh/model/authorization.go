@@ -3,12 +3,14 @@ package model
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	istio "istio.io/api/security/v1beta1"
 	istiotype "istio.io/api/type/v1beta1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 )
 
@@ -16,18 +18,24 @@ const dryRunAnnotation = "istio.io/dry-run"
 
 // authorization is a compiled AuthorizationPolicy.
 type authorization struct {
-	policy   *securitypb.Authorization // nil if it never affects traffic
-	reach    map[string][]attachment   // by namespace; "" is all
+	policy   *securitypb.Authorization  // nil if it is for waypoints and gateways
+	spec     *istio.AuthorizationPolicy // as it is enforced on requests
+	reach    map[string][]attachment    // by namespace; "" is all
+	targets  []target                   // whose waypoint must not be skipped
 	warnings []string
 }
 
 // AuthorizationWarnings says what of an AuthorizationPolicy is not enforced as
 // written, and what happens instead.
 func AuthorizationWarnings(object *unstructured.Unstructured) []string {
-	return compileAuthorization(object).warnings
+	a := compileAuthorization(object, nil)
+	if len(a.warnings) > 0 {
+		return a.warnings
+	}
+	return istioroute.Warnings[*istio.AuthorizationPolicy](object)
 }
 
-func compileAuthorization(object *unstructured.Unstructured) *authorization {
+func compileAuthorization(object *unstructured.Unstructured, otherNames aliases) *authorization {
 	a := &authorization{
 		policy: &securitypb.Authorization{Name: object.GetName(), Namespace: object.GetNamespace()},
 		reach:  map[string][]attachment{},
@@ -41,8 +49,7 @@ func compileAuthorization(object *unstructured.Unstructured) *authorization {
 	var spec istio.AuthorizationPolicy
 	if err := decodeSpec(object, &spec); err != nil {
 		a.warn("spec is not understood (%v), so every connection to the pods that it selects is refused", err)
-		a.selectPods(rawSelector(object))
-		a.denyAll()
+		a.denyAll(rawSelector(object))
 		return a
 	}
 	targets := spec.TargetRefs
@@ -50,21 +57,18 @@ func compileAuthorization(object *unstructured.Unstructured) *authorization {
 		targets = append(targets, spec.TargetRef)
 	}
 	switch {
-	case spec.Action == istio.AuthorizationPolicy_AUDIT:
-		a.warn("spec.action: AUDIT has no effect; the access log records every connection")
-		a.policy = nil
+	case len(targets) > 0 && spec.Selector != nil:
+		a.warn("spec has both a selector and targetRefs, so every connection to the pods that it selects is refused")
+		a.denyAll(spec.Selector.MatchLabels)
 	case len(targets) > 0:
-		if spec.Selector != nil {
-			a.selectPods(spec.Selector.MatchLabels)
-		} else {
-			a.policy.Scope = securitypb.Scope_WORKLOAD_SELECTOR
+		for _, reference := range targets {
+			a.target(reference, !a.policy.DryRun && spec.Action != istio.AuthorizationPolicy_AUDIT)
 		}
-		for _, target := range targets {
-			a.target(target)
-		}
-		a.denyAll()
+		a.policy = nil
 	default:
 		a.selectPods(spec.Selector.GetMatchLabels())
+		otherNames.resolve(&spec)
+		a.spec = &spec
 		a.compileRules(&spec)
 	}
 	return a
@@ -74,7 +78,9 @@ func (a *authorization) warn(format string, args ...any) {
 	a.warnings = append(a.warnings, fmt.Sprintf(format, args...))
 }
 
-func (a *authorization) denyAll() {
+func (a *authorization) denyAll(selector labels.Set) {
+	a.selectPods(selector)
+	a.spec = &istio.AuthorizationPolicy{Selector: &istiotype.WorkloadSelector{MatchLabels: selector}, Action: istio.AuthorizationPolicy_DENY, Rules: []*istio.Rule{{}}}
 	a.policy.Action, a.policy.Rules = securitypb.Action_DENY, []*securitypb.Rule{{}}
 }
 
@@ -94,35 +100,37 @@ func (a *authorization) selectPods(selector labels.Set) {
 	}
 }
 
-// target attaches the policy to the pods that a waypoint or gateway for the
-// target would have stood in front of.
-func (a *authorization) target(target *istiotype.PolicyTargetReference) {
-	namespace, to, whom := a.policy.Namespace, attachment{}, "the mesh's pods in this namespace"
-	switch {
-	case target.GetKind() == "Service":
-		to.service, whom = target.Name, "its endpoints"
-	case target.GetKind() == "GatewayClass" && namespace == RootNamespace:
-		namespace, whom = "", "every pod in the mesh"
+// target leaves the policy to the waypoint or the gateway that it refers to.
+func (a *authorization) target(reference *istiotype.PolicyTargetReference, refuses bool) {
+	switch kind := reference.GetKind(); {
+	case kind != "Service" && kind != "Gateway" && kind != "GatewayClass":
+		a.warn("spec.targetRefs: no proxy stands before a %s, so the policy has no effect on %q", kind, reference.GetName())
+	case kind == "GatewayClass" && a.policy.Namespace != RootNamespace:
+		a.warn("spec.targetRefs: a policy on a GatewayClass has effect only in the namespace %s", RootNamespace)
+	case refuses:
+		a.targets = append(a.targets, target{kind, a.policy.Namespace, reference.GetName()})
 	}
-	a.reach[namespace] = append(a.reach[namespace], to)
-	a.warn("spec.targetRefs: a policy on %s %q needs a waypoint or gateway, which proa lacks, so all connections to %s are refused; attach it by selector",
-		target.GetKind(), target.GetName(), whom)
 }
 
+// compileRules leaves out what looks at requests, and fails closed for it. Where
+// that is so, proxies are given the request policy, and use it instead.
 func (a *authorization) compileRules(spec *istio.AuthorizationPolicy) {
 	allow, outcome := spec.Action == istio.AuthorizationPolicy_ALLOW, "the rule admits nothing"
 	if !allow {
 		a.policy.Action, outcome = securitypb.Action_DENY, "the rule denies without regard to it"
 	}
-	if spec.Action == istio.AuthorizationPolicy_CUSTOM {
-		a.warn("spec.action: CUSTOM is not supported, so the connections that its rules match are refused")
-	} else if spec.GetProvider() != nil {
+	if spec.Action == istio.AuthorizationPolicy_AUDIT {
+		a.policy.Audit, a.policy.DryRun, outcome = true, true, "the rule audits without regard to it"
+	}
+	if spec.Action != istio.AuthorizationPolicy_CUSTOM && spec.GetProvider() != nil {
 		a.warn("spec.provider has no effect")
 	}
 	for i, written := range spec.Rules {
 		rule, problems := compileRule(written, a.policy.Namespace)
 		for _, problem := range problems {
-			a.warn("spec.rules[%d].%s, so %s", i, problem, outcome)
+			if !strings.HasSuffix(problem, errOfRequests.Error()) || !istioroute.NeedsHTTP(spec) {
+				a.warn("spec.rules[%d].%s, so %s", i, problem, outcome)
+			}
 		}
 		if !allow || len(problems) == 0 {
 			a.policy.Rules = append(a.policy.Rules, rule)

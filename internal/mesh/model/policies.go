@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 )
 
@@ -20,24 +21,42 @@ type Policies struct {
 
 	domain   string
 	attached map[string][]attachment // by the namespace they reach; "" is all
+	targeted map[target]bool
 	peers    peerModes
+	requests requestRules
 }
 
 // An attachment ties a selector-scoped policy to pods.
 type attachment struct {
 	policy   string
 	selector labels.Set
-	service  string // if set, only the backends of this Service in the namespace
 }
 
-// NewPolicies compiles all AuthorizationPolicies and PeerAuthentications.
-func NewPolicies(authorizations, authentications []*unstructured.Unstructured, domain string) *Policies {
-	p := &Policies{Resources: map[string]*securitypb.Authorization{}, domain: domain, attached: map[string][]attachment{}}
-	for _, object := range authorizations {
-		compiled := compileAuthorization(object)
+// Written is the security configuration as its authors wrote it.
+type Written struct {
+	Authorizations  []*unstructured.Unstructured
+	Peers, Requests []*unstructured.Unstructured // PeerAuthentications and RequestAuthentications
+	MeshConfig      string
+}
+
+// NewPolicies compiles it.
+func NewPolicies(all Written, domain string) *Policies {
+	p := &Policies{Resources: map[string]*securitypb.Authorization{}, domain: domain, attached: map[string][]attachment{}, targeted: map[target]bool{}}
+	p.requests.mesh = istioroute.ParseMeshConfig(all.MeshConfig)              // without its provider, CUSTOM refuses
+	p.requests.mesh.TrustDomain, p.requests.mesh.TrustDomainAliases = "", nil // resolved below, for connections too
+	for _, object := range slices.SortedFunc(slices.Values(all.Requests), olderFirst) {
+		p.requests.authenticate(object)
+	}
+	otherNames := readAliases(all.MeshConfig)
+	for _, object := range slices.SortedFunc(slices.Values(all.Authorizations), olderFirst) {
+		compiled := compileAuthorization(object, otherNames)
+		for _, t := range compiled.targets {
+			p.targeted[t] = true
+		}
 		if compiled.policy == nil {
 			continue
 		}
+		p.requests.authorizations = append(p.requests.authorizations, written(object, compiled.spec))
 		key := p.add(compiled.policy)
 		for namespace, attachments := range compiled.reach {
 			for _, a := range attachments {
@@ -46,7 +65,7 @@ func NewPolicies(authorizations, authentications []*unstructured.Unstructured, d
 			}
 		}
 	}
-	p.peers = newPeerModes(authentications, p.add)
+	p.peers = newPeerModes(all.Peers, p.add)
 	return p
 }
 
@@ -57,10 +76,10 @@ func (p *Policies) add(policy *securitypb.Authorization) (key string) {
 }
 
 // selecting returns the keys of the selector-scoped policies of a pod.
-func (p *Policies) selecting(pod *corev1.Pod, services Membership) []string {
+func (p *Policies) selecting(pod *corev1.Pod) []string {
 	var keys []string
 	for _, a := range slices.Concat(p.attached[""], p.attached[pod.Namespace]) {
-		if selects(a.selector, pod) && (a.service == "" || services[ServiceKey(pod.Namespace, a.service, p.domain)] != nil) {
+		if selects(a.selector, pod) {
 			keys = append(keys, a.policy)
 		}
 	}

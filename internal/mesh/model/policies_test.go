@@ -35,11 +35,11 @@ func objects(t *testing.T, written ...string) (list []*unstructured.Unstructured
 	return list
 }
 
-// admitted tries three clients on two ports of the pod shop/web, which backs
-// the Service of that name: a is shop/alice, b is bank/bob and p is plaintext.
+// admitted tries three clients on two ports of the pod shop/web: a is
+// shop/alice, b is bank/bob and p is plaintext.
 func admitted(policies *model.Policies) string {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", Labels: map[string]string{"app": "web"}}}
-	workload := model.Workload(pod, model.Membership{model.ServiceKey("shop", "web", "local"): {}}, policies)
+	workload := model.Workload(pod, model.Surroundings{}, policies)
 	var applied []*securitypb.Authorization
 	for key, policy := range policies.Resources {
 		if policy.Scope == securitypb.Scope_GLOBAL || policy.Scope == securitypb.Scope_NAMESPACE && policy.Namespace == pod.Namespace ||
@@ -116,31 +116,35 @@ func TestAuthorizationPolicies(t *testing.T) {
 		{when("key: source.ip, values: [10.0.0.1]"), alice, ""},
 		{when("key: destination.ip, notValues: [10.9.0.0/16]"), "", ""},
 		{when("key: destination.port, values: ['80']"), "a80 b80 p80", ""},
+		{from("remoteIpBlocks: [10.0.0.0/23], ipBlocks: [10.0.1.1, 10.0.2.1]"), bob, ""},
+		{from("trustDomains: [cluster.local]"), meshed, ""},
+		{from("notTrustDomains: [old.example]"), "p80 p90", ""},
+		{from("principals: [old.example/ns/shop/sa/alice, other.example/ns/bank/sa/bob]"), alice, ""},
 
 		// What cannot be enforced fails closed.
-		{"shop {rules: [{to: [{operation: {methods: [GET]}}]}, {from: [{source: {namespaces: [bank]}}]}]}", bob, "spec.rules[0].to[0].operation.methods"},
-		{"shop {action: DENY, rules: [{to: [{operation: {ports: ['80'], paths: [/admin]}}]}]}", "a90 b90 p90", "operation.paths"},
-		{"shop {action: DENY, rules: [{from: [{source: {namespaces: [bank]}}, {source: {notRequestPrincipals: ['*']}}]}]}", "", "notRequestPrincipals"},
+		{"shop {rules: [{to: [{operation: {methods: [GET]}}]}, {from: [{source: {namespaces: [bank]}}]}]}", bob, ""},
+		{"shop {action: DENY, rules: [{to: [{operation: {ports: ['80'], paths: [/admin]}}]}]}", "a90 b90 p90", ""},
+		{"shop {action: DENY, rules: [{from: [{source: {namespaces: [bank]}}, {source: {notRequestPrincipals: ['*']}}]}]}", "", ""},
 		{"shop {action: DENY, rules: [{from: [{source: {ipBlocks: [10.0.0.1, 10.0.0.0/99]}}]}]}", "", `"10.0.0.0/99"`},
 		{from("notPrincipals: [spiffe://cluster.local/ns/bank/sa/bob]"), "", "without spiffe://"},
 		{from("notPrincipals: ['*/ns/bank/*']"), "", "at most one *"},
 		{from("notServiceAccounts: ['*']"), "", "neither NAME"},
-		{from("remoteIpBlocks: [0.0.0.0/0]"), "", "remoteIpBlocks"},
 		{from("principals: []"), "", "is empty"},
 		{"shop {rules: [{from: [{}]}]}", "", "is empty"},
-		{when("key: 'request.headers[x]', values: [y1]"), "", "request.headers[x]"},
+		{when("key: 'request.headers[x]', values: [y1]"), "", ""},
+		{when("key: connection.sni, values: [y1]"), "", "connection.sni"},
 		{when("key: destination.port, notValues: ['70000']"), "", "not a port"},
 		{when("key: source.ip"), "", "has no values"},
-		{"shop {action: CUSTOM, provider: {name: x}, rules: [{from: [{source: {namespaces: [bank]}}]}]}", "a80 a90 p80 p90", "CUSTOM"},
-		{"shop {action: AUDIT, rules: [{}]}", everyone, "AUDIT"},
-		{"shop {targetRefs: [{kind: Service, name: web}], rules: [{}]}", "", "targetRefs"},
-		{"shop {targetRefs: [{kind: Service, name: db}]}", everyone, "targetRefs"},
-		{"shop {targetRef: {kind: Gateway, name: waypoint}, rules: [{}]}", "", "targetRefs"},
-		{"istio-system {targetRefs: [{kind: Gateway, name: ingress}]}", everyone, "targetRefs"},
-		{"istio-system {targetRefs: [{kind: GatewayClass, name: istio-waypoint}]}", "", "every pod"},
+		{"shop {action: CUSTOM, provider: {name: x}, rules: [{from: [{source: {namespaces: [bank]}}]}]}", "a80 a90 p80 p90", ""},
+		{"shop {action: AUDIT, rules: [{}]}", everyone, ""},
+		{"shop {targetRefs: [{kind: Gateway, name: ingress}]}", everyone, ""},
+		{"shop {targetRefs: [{kind: ServiceEntry, name: db}]}", everyone, "no effect"},
+		{"shop {" + web + ", targetRef: {kind: Gateway, name: waypoint}, rules: [{}]}", "", "both a selector"},
 		{"shop {rules: [{form: []}]}", "", "not understood"},
 	} {
-		c.check(t, func(list []*unstructured.Unstructured) *model.Policies { return model.NewPolicies(list, nil, "local") }, model.AuthorizationWarnings)
+		c.check(t, func(list []*unstructured.Unstructured) *model.Policies {
+			return model.NewPolicies(model.Written{Authorizations: list, MeshConfig: "trustDomainAliases: [old.example]"}, "local")
+		}, model.AuthorizationWarnings)
 	}
 }
 
@@ -148,7 +152,7 @@ func TestADryRunRefusesNothing(t *testing.T) {
 	for annotation, want := range map[string]string{"true": everyone, "false": "", "maybe": ""} {
 		list := objects(t, "shop {}")
 		list[0].SetAnnotations(map[string]string{"istio.io/dry-run": annotation})
-		if got := admitted(model.NewPolicies(list, nil, "local")); got != want {
+		if got := admitted(model.NewPolicies(model.Written{Authorizations: list}, "local")); got != want {
 			t.Errorf("dry-run %q admits %q, want %q", annotation, got, want)
 		}
 	}
@@ -171,7 +175,9 @@ func TestPeerAuthentications(t *testing.T) {
 		{"shop {portLevelMtls: {80: {mode: PERMISSIVE}}}", meshed, "needs a selector"},
 		{"shop {" + web + ", portLevelMtls: {http: {mode: STRICT}}}", meshed, "not understood"},
 	} {
-		c.check(t, func(list []*unstructured.Unstructured) *model.Policies { return model.NewPolicies(nil, list, "local") }, model.AuthenticationWarnings)
+		c.check(t, func(list []*unstructured.Unstructured) *model.Policies {
+			return model.NewPolicies(model.Written{Peers: list}, "local")
+		}, model.AuthenticationWarnings)
 	}
 }
 

@@ -15,7 +15,10 @@ import (
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 )
 
-var errNotEnforced = errors.New("cannot be enforced on a TCP connection")
+var (
+	errNotEnforced = errors.New("cannot be enforced")
+	errOfRequests  = errors.New("cannot be enforced on a TCP connection")
+)
 
 // conditionFields gives each enforceable `when` key the field that means the same.
 var conditionFields = map[string]string{
@@ -23,6 +26,7 @@ var conditionFields = map[string]string{
 	"source.namespace":      "namespaces",
 	"source.serviceAccount": "serviceAccounts",
 	"source.ip":             "ipBlocks",
+	"remote.ip":             "remoteIpBlocks",
 	"destination.ip":        "destinationIpBlocks",
 	"destination.port":      "ports",
 }
@@ -102,6 +106,8 @@ func (c *ruleCompiler) condition(path string, written *istio.Condition) *securit
 	match := &securitypb.Match{}
 	field, ok := conditionFields[written.GetKey()]
 	switch {
+	case strings.HasPrefix(written.GetKey(), "request."):
+		c.note(path, errOfRequests)
 	case !ok:
 		c.note(fmt.Sprintf("%s.key %q", path, written.GetKey()), errNotEnforced)
 	case len(written.Values)+len(written.NotValues) == 0:
@@ -132,10 +138,20 @@ func (c *ruleCompiler) set(m *securitypb.Match, field string, values []string) e
 		return fill(&m.SourceIps, values, parseBlock)
 	case "notIpBlocks":
 		return fill(&m.NotSourceIps, values, parseBlock)
+	case "remoteIpBlocks":
+		return fill(&m.RemoteIps, values, parseBlock)
+	case "notRemoteIpBlocks":
+		return fill(&m.NotRemoteIps, values, parseBlock)
+	case "trustDomains":
+		return fill(&m.TrustDomains, values, parsePattern)
+	case "notTrustDomains":
+		return fill(&m.NotTrustDomains, values, parsePattern)
 	case "destinationIpBlocks":
 		return fill(&m.DestinationIps, values, parseBlock)
 	case "notDestinationIpBlocks":
 		return fill(&m.NotDestinationIps, values, parseBlock)
+	case "hosts", "notHosts", "methods", "notMethods", "paths", "notPaths", "requestPrincipals", "notRequestPrincipals":
+		return errOfRequests
 	case "ports":
 		return fill(&m.DestinationPorts, values, parsePort)
 	case "notPorts":

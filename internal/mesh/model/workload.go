@@ -6,13 +6,18 @@
 package model
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 	"cluster.local/proa/internal/network/endpoint"
@@ -26,7 +31,7 @@ const (
 )
 
 // RootNamespace holds the policies that apply to the whole mesh.
-const RootNamespace = "istio-system"
+const RootNamespace = wire.RootNamespace
 
 // PodChoice reports whether a pod asks to be in the mesh. If it does not say,
 // its namespace decides.
@@ -51,8 +56,29 @@ func IsWorkload(pod *corev1.Pod) bool {
 // A Membership lists the Services that an address backs, by ServiceKey.
 type Membership map[string]*workloadpb.PortList
 
+// Surroundings are what a pod's description takes from other objects.
+type Surroundings struct {
+	Services Membership
+	Passage  Passage
+	Fronts   map[string]Front // those of its namespace, by name
+	Locality Locality
+}
+
+// IsGateway reports whether a pod is a gateway's, whose inbound traffic is its own business.
+func IsGateway(pod *corev1.Pod) bool {
+	return pod.Labels[waypoint.ManagedLabel] == waypoint.ManagedGateway
+}
+
+// ownerName returns the name by which metrics know a pod and its replicas.
+func ownerName(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOf(pod); owner != nil {
+		return strings.TrimSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
+	}
+	return pod.Name
+}
+
 // Workload describes a pod.
-func Workload(pod *corev1.Pod, services Membership, policies *Policies) *workloadpb.Workload {
+func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloadpb.Workload {
 	id := spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName)
 	workload := &workloadpb.Workload{
 		Uid:                   wire.WorkloadName(pod.Namespace, pod.Name),
@@ -61,13 +87,28 @@ func Workload(pod *corev1.Pod, services Membership, policies *Policies) *workloa
 		TrustDomain:           id.TrustDomain,
 		ServiceAccount:        id.ServiceAccount,
 		Node:                  pod.Spec.NodeName,
-		Services:              services,
-		AuthorizationPolicies: policies.selecting(pod, services),
+		Services:              around.Services,
+		AuthorizationPolicies: policies.selecting(pod),
+		Waypoint:              around.Passage.address(policies.domain),
+		Fence:                 fence(pod, around, policies.domain),
+		RequestPolicy:         policies.requests.policyFor(pod),
+		WorkloadName:          ownerName(pod),
+		CanonicalName:         cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"], ownerName(pod)),
+		CanonicalRevision:     cmp.Or(pod.Labels["service.istio.io/canonical-revision"], pod.Labels["app.kubernetes.io/version"], pod.Labels["version"], "latest"),
 	}
 	if address, err := netip.ParseAddr(pod.Status.PodIP); err == nil {
 		workload.Addresses = [][]byte{address.AsSlice()}
 	}
-	if pod.Annotations[RedirectionAnnotation] == RedirectionEnabled {
+	if around.Locality != (Locality{}) {
+		workload.Locality = &workloadpb.Locality{Region: around.Locality.Region, Zone: around.Locality.Zone}
+	}
+	if waypoint.Is(pod) {
+		workload.Role = workloadpb.Role_WAYPOINT
+		workload.Serves = gatewayAddress(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels[waypoint.NameLabel]}, policies.domain)
+	}
+	if IsGateway(pod) {
+		workload.Role = workloadpb.Role_GATEWAY
+	} else if pod.Annotations[RedirectionAnnotation] == RedirectionEnabled {
 		workload.TunnelProtocol = workloadpb.TunnelProtocol_HBONE
 	}
 	return workload
@@ -96,8 +137,9 @@ func tcpPorts(service *corev1.Service) []corev1.ServicePort {
 }
 
 // Service describes a Service.
-func Service(service *corev1.Service, domain string) *workloadpb.Service {
+func Service(service *corev1.Service, way Passage, domain string) *workloadpb.Service {
 	described := &workloadpb.Service{Name: service.Name, Namespace: service.Namespace, Hostname: hostname(service.Namespace, service.Name, domain)}
+	described.Waypoint, described.Guarded, described.LoadBalancing = way.address(domain), way.Guarded, balancing(service)
 	for _, address := range endpoint.ClusterIPs(service) {
 		if address.Is4() {
 			described.Addresses = []*workloadpb.NetworkAddress{{Address: address.AsSlice()}}

@@ -12,7 +12,11 @@ package wire
 const (
 	AddressType       = "type.googleapis.com/istio.workload.Address"
 	AuthorizationType = "type.googleapis.com/istio.security.Authorization"
+	TrustType         = "type.googleapis.com/istio.security.Trust"
 )
+
+// RootNamespace holds what applies to the whole mesh.
+const RootNamespace = "istio-system"
 
 // WorkloadName returns the name of a pod's Address resource.
 func WorkloadName(namespace, pod string) string { return "Kubernetes//Pod/" + namespace + "/" + pod }

@@ -30,6 +30,7 @@ type Server struct {
 	path      string
 	dropped   func(uid string)
 	listening chan struct{}
+	greeted   chan struct{}
 	log       *slog.Logger
 
 	turn      chan struct{} // a lock that can be waited for with a context
@@ -42,7 +43,7 @@ type Server struct {
 // It calls dropped, which must not block, if a proxy refuses a pod on
 // connecting; the pod is then forgotten until it is added again.
 func NewServer(path string, pods []Pod, dropped func(uid string), log *slog.Logger) *Server {
-	s := &Server{path: path, dropped: dropped, log: log, listening: make(chan struct{}), turn: make(chan struct{}, 1), pods: map[string]Pod{}, connected: make(chan struct{})}
+	s := &Server{path: path, dropped: dropped, log: log, listening: make(chan struct{}), greeted: make(chan struct{}, 1), turn: make(chan struct{}, 1), pods: map[string]Pod{}, connected: make(chan struct{})}
 	for _, pod := range pods {
 		s.pods[pod.UID] = pod
 	}
@@ -51,6 +52,9 @@ func NewServer(path string, pods []Pod, dropped func(uid string), log *slog.Logg
 
 // Listening is closed once a proxy can connect.
 func (s *Server) Listening() <-chan struct{} { return s.listening }
+
+// Greeted yields after a proxy has been given all the pods.
+func (s *Server) Greeted() <-chan struct{} { return s.greeted }
 
 // Run accepts proxies until ctx ends. The latest to connect is the one that is
 // told of changes.
@@ -121,6 +125,10 @@ func (s *Server) greet(ctx context.Context, conn *net.UnixConn) error {
 	}
 	close(s.connected)
 	s.proxy, s.connected = conn, make(chan struct{})
+	select {
+	case s.greeted <- struct{}{}:
+	default:
+	}
 	return nil
 }
 

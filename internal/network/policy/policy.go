@@ -36,6 +36,7 @@ type Enforcer struct {
 	dns                        []endpoint
 	changed                    *changes.Set[bool]
 	ready                      chan struct{}
+	tunnels                    Tunnels
 	log                        *slog.Logger
 
 	mu        sync.Mutex
@@ -132,9 +133,16 @@ func (e *Enforcer) Run(ctx context.Context) error {
 func (e *Enforcer) Sync() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	want := e.observe().render()
+	w := e.observe()
+	rules := w.render()
+	want := rules.withTunnels(e.tunnels.Port, w.carried)
 	if e.table != nil && reflect.DeepEqual(want, e.committed) {
 		return nil
+	}
+	if e.tunnels.Rules != "" {
+		if err := rules.forProxy().Publish(e.tunnels.Rules); err != nil {
+			return fmt.Errorf("give the proxy the network policies: %w", err)
+		}
 	}
 	if e.table == nil {
 		if e.table, err = nft.Open(); err != nil {
@@ -170,6 +178,9 @@ func (e *Enforcer) observe() (w world) {
 			pod = obj.(*corev1.Pod)
 		}
 		seen[attached.ID], w.endpoints = pod, append(w.endpoints, endpoint{pod, address, false})
+		if e.tunnels.Carries != nil && address.Is4() && e.tunnels.Carries(attached.PodUID) {
+			w.carried = append(w.carried, address)
+		}
 	}
 	for _, obj := range e.pods.GetStore().List() {
 		if pod := obj.(*corev1.Pod); pod.Spec.NodeName != e.node {
@@ -179,6 +190,7 @@ func (e *Enforcer) observe() (w world) {
 		}
 	}
 	e.seen = seen
+	slices.SortFunc(w.carried, netip.Addr.Compare)
 	slices.SortFunc(w.endpoints, func(a, b endpoint) int { return a.address.Compare(b.address) })
 	return w
 }

@@ -25,6 +25,7 @@ type world struct {
 	policies   []*networkingv1.NetworkPolicy // in a stable order
 	endpoints  []endpoint                    // likewise
 	namespaces map[string]labels.Set
+	carried    []netip.Addr // the pods whose tunnels the proxy judges
 }
 
 // A ruleset decides new connections. In each direction the first rule that
@@ -150,9 +151,4 @@ func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) (uint16, 
 	return 0, false
 }
 
-func (a addresses) contain(address netip.Addr) bool {
-	if a.block.IsValid() {
-		return a.block.Contains(address) && !slices.ContainsFunc(a.except, func(p netip.Prefix) bool { return p.Contains(address) })
-	}
-	return len(a.pods) == 0 || slices.Contains(a.pods, address)
-}
+func (a addresses) contain(address netip.Addr) bool { return a.exported().Contain(address) }

@@ -10,17 +10,6 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// passes reads rules as the kernel does.
-func passes(rules []rule, from, to netip.Addr, port uint16) bool {
-	for _, r := range rules {
-		onPort := r.ports.protocol == "" || r.ports.protocol == corev1.ProtocolTCP && r.ports.first <= port && port <= r.ports.last
-		if r.from.contain(from) && r.to.contain(to) && onPort {
-			return r.allow
-		}
-	}
-	return true
-}
-
 func TestWhatAPolicyAdmits(t *testing.T) {
 	w := world{namespaces: map[string]labels.Set{"shop": {"team": "shop"}, "lab": {"team": "lab"}}}
 	addresses := map[string]netip.Addr{"outside": netip.MustParseAddr("198.51.100.7")}
@@ -64,8 +53,8 @@ func TestWhatAPolicyAdmits(t *testing.T) {
 			t.Fatal(err)
 		}
 		w.policies = []*networkingv1.NetworkPolicy{policy}
-		set, from, to := w.render(), addresses[test.from], addresses[test.to]
-		if got := passes(set.egress, from, to, test.port) && passes(set.ingress, from, to, test.port); got != test.want {
+		set, from, to := w.render().forProxy(), addresses[test.from], netip.AddrPortFrom(addresses[test.to], test.port)
+		if got := set.MayLeave(from, to) && set.MayEnter(from, to); got != test.want {
 			t.Errorf("%s\nfrom %s to %s:%d: admitted = %v, want %v", test.spec, test.from, test.to, test.port, got, test.want)
 		}
 	}

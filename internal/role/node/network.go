@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/pflag"
 
+	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/enroll"
 	"cluster.local/proa/internal/network/announce"
 	"cluster.local/proa/internal/network/cni"
@@ -15,6 +18,7 @@ import (
 	"cluster.local/proa/internal/network/nft"
 	"cluster.local/proa/internal/network/podnet"
 	"cluster.local/proa/internal/network/policy"
+	"cluster.local/proa/internal/network/policy/verdict"
 	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/runtime"
@@ -41,16 +45,18 @@ func (o *NetworkOptions) flags(flags *pflag.FlagSet) {
 }
 
 func (w wiring) wireNetwork() (*podNetwork, error) {
+	n := &podNetwork{}
 	mesh, err := enroll.New(enroll.Config{
-		NodeName: w.Name, RunDir: RunDir, LogDir: LogDir, ProbeSource: podnet.Gateway(w.PodCIDRs[0]),
+		NodeName: w.Name, RunDir: RunDir, LogDir: LogDir, ProbeSource: podnet.Gateway(w.PodCIDRs[0]), Moved: n.meshMoved,
 	}, w.MeshClient, w.Informers, w.LogFor("mesh"))
 	if err != nil {
 		return nil, err
 	}
-	n := &podNetwork{mesh: mesh}
+	n.mesh = mesh
 	proxied := service.Config{NodeName: w.Name, NodeIPs: w.IPs, ServiceCIDRs: w.ServiceCIDRs, ClusterCIDRs: w.ClusterCIDRs}
 	repair := func() error { return nil }
 	if w.Network.ExternalCNI {
+		os.Remove(filepath.Join(RunDir, verdict.File)) // of an earlier run with the built-in network
 		n.links = cni.New(cni.Config{ConfDir: w.Network.CNIConfDir, BinDirs: w.Network.CNIBinDirs, RunDir: RunDir, PodCIDRs: w.PodCIDRs})
 	} else {
 		proxied.PodCIDRs = w.PodCIDRs
@@ -87,6 +93,7 @@ func (w wiring) wirePodNetwork(n *podNetwork) (func() error, error) {
 	}
 	router := podnet.NewRouter(cfg, w.Informers, w.LogFor("podnet"))
 	n.links, n.policies = links, policy.New(w.Name, links, DNSAddresses(w.ServiceCIDRs), w.Informers, w.LogFor("policy"))
+	n.policies.Delegate(policy.Tunnels{Port: capture.HBONEPort, Rules: filepath.Join(RunDir, verdict.File), Carries: n.mesh.Captured})
 	w.Add("routes", router.Run)
 	w.Add("network policy", n.policies.Run)
 	n.ready = append(n.ready, router.Ready(), n.policies.Ready())
@@ -119,6 +126,13 @@ type podNetwork struct {
 	policies *policy.Enforcer // nil if they are left to external plugins
 	mesh     *enroll.Node
 	ready    []<-chan struct{}
+}
+
+func (n *podNetwork) meshMoved() error {
+	if n.policies == nil {
+		return nil
+	}
+	return n.policies.Refresh()
 }
 
 func (n *podNetwork) Attach(ctx context.Context, attachment runtime.Attachment) ([]netip.Addr, error) {

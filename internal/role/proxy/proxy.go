@@ -19,7 +19,7 @@ import (
 	"cluster.local/proa/internal/mesh/l4"
 )
 
-const role = "proxy"
+const role = l4.Role
 
 func init() {
 	if len(os.Args) < 2 || os.Args[1] != role {
@@ -40,6 +40,7 @@ func run(args []string) error {
 	flags := flag.NewFlagSet("proa proxy", flag.ExitOnError)
 	flags.StringVar(&cfg.NodeName, "node", "", "the node's `name`")
 	flags.StringVar(&cfg.RunDir, "run-dir", "", "the `folder` with the node's sockets")
+	flags.StringVar(&cfg.Metrics, "metrics", "", "the `address` and port for Prometheus")
 	logDir := flags.String("log-dir", "", "the `folder` for proxy.log")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -47,11 +48,6 @@ func run(args []string) error {
 	if cfg.NodeName == "" || cfg.RunDir == "" || *logDir == "" {
 		return errors.New("--node, --run-dir and --log-dir are required; a node starts its proxy by itself")
 	}
-	lock, err := daemon.Claim(cfg.RunDir, role)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
 	output, err := openLog(filepath.Join(*logDir, "proxy.log"), maxLogSize)
 	if err != nil {
 		return err
@@ -59,8 +55,22 @@ func run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	log := slog.New(slog.NewTextHandler(output, nil))
+	restartOnHangup(args, log)
 	if err = l4.Run(ctx, cfg, log); err != nil {
 		log.Error("proxy stopped", "err", err)
 	}
 	return err
+}
+
+// restartOnHangup answers SIGHUP by starting a successor.
+func restartOnHangup(args []string, log *slog.Logger) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			if err := daemon.Command(role, args...).Run(); err != nil {
+				log.Warn("successor ended", "err", err)
+			}
+		}
+	}()
 }

@@ -122,13 +122,16 @@ func (Action) EnumDescriptor() ([]byte, []int) {
 
 // An Authorization applies its action to a connection that meets any rule.
 type Authorization struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Namespace     string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Scope         Scope                  `protobuf:"varint,3,opt,name=scope,proto3,enum=istio.security.Scope" json:"scope,omitempty"`
-	Action        Action                 `protobuf:"varint,4,opt,name=action,proto3,enum=istio.security.Action" json:"action,omitempty"`
-	Rules         []*Rule                `protobuf:"bytes,5,rep,name=rules,proto3" json:"rules,omitempty"`
-	DryRun        bool                   `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Scope     Scope                  `protobuf:"varint,3,opt,name=scope,proto3,enum=istio.security.Scope" json:"scope,omitempty"`
+	Action    Action                 `protobuf:"varint,4,opt,name=action,proto3,enum=istio.security.Action" json:"action,omitempty"`
+	Rules     []*Rule                `protobuf:"bytes,5,rep,name=rules,proto3" json:"rules,omitempty"`
+	DryRun    bool                   `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Fields from 1000 on are proa's own. An audit only marks the access log, and
+	// is a dry run too, for proxies that do not know it.
+	Audit         bool `protobuf:"varint,1000,opt,name=audit,proto3" json:"audit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,6 +208,68 @@ func (x *Authorization) GetDryRun() bool {
 	return false
 }
 
+func (x *Authorization) GetAudit() bool {
+	if x != nil {
+		return x.Audit
+	}
+	return false
+}
+
+// Trust is proa's own resource, which says when certificates must be replaced.
+type Trust struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The roots to believe, as PEM.
+	Roots string `protobuf:"bytes,1,opt,name=roots,proto3" json:"roots,omitempty"`
+	// Changes with the authority that signs.
+	Issuer        string `protobuf:"bytes,2,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trust) Reset() {
+	*x = Trust{}
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trust) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trust) ProtoMessage() {}
+
+func (x *Trust) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trust.ProtoReflect.Descriptor instead.
+func (*Trust) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Trust) GetRoots() string {
+	if x != nil {
+		return x.Roots
+	}
+	return ""
+}
+
+func (x *Trust) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
 // A Rule needs all its clauses.
 type Rule struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -215,7 +280,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[1]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -227,7 +292,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[1]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -240,7 +305,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{1}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Rule) GetClauses() []*Clause {
@@ -260,7 +325,7 @@ type Clause struct {
 
 func (x *Clause) Reset() {
 	*x = Clause{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[2]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -272,7 +337,7 @@ func (x *Clause) String() string {
 func (*Clause) ProtoMessage() {}
 
 func (x *Clause) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[2]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -285,7 +350,7 @@ func (x *Clause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clause.ProtoReflect.Descriptor instead.
 func (*Clause) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{2}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Clause) GetMatches() []*Match {
@@ -310,13 +375,17 @@ type Match struct {
 	NotDestinationPorts []uint32               `protobuf:"varint,10,rep,packed,name=not_destination_ports,json=notDestinationPorts,proto3" json:"not_destination_ports,omitempty"`
 	ServiceAccounts     []*ServiceAccountMatch `protobuf:"bytes,11,rep,name=service_accounts,json=serviceAccounts,proto3" json:"service_accounts,omitempty"`
 	NotServiceAccounts  []*ServiceAccountMatch `protobuf:"bytes,12,rep,name=not_service_accounts,json=notServiceAccounts,proto3" json:"not_service_accounts,omitempty"`
+	RemoteIps           []*Address             `protobuf:"bytes,1000,rep,name=remote_ips,json=remoteIps,proto3" json:"remote_ips,omitempty"`
+	NotRemoteIps        []*Address             `protobuf:"bytes,1001,rep,name=not_remote_ips,json=notRemoteIps,proto3" json:"not_remote_ips,omitempty"`
+	TrustDomains        []*StringMatch         `protobuf:"bytes,1002,rep,name=trust_domains,json=trustDomains,proto3" json:"trust_domains,omitempty"`
+	NotTrustDomains     []*StringMatch         `protobuf:"bytes,1003,rep,name=not_trust_domains,json=notTrustDomains,proto3" json:"not_trust_domains,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[3]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -328,7 +397,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[3]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -341,7 +410,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{3}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Match) GetNamespaces() []*StringMatch {
@@ -428,6 +497,34 @@ func (x *Match) GetNotServiceAccounts() []*ServiceAccountMatch {
 	return nil
 }
 
+func (x *Match) GetRemoteIps() []*Address {
+	if x != nil {
+		return x.RemoteIps
+	}
+	return nil
+}
+
+func (x *Match) GetNotRemoteIps() []*Address {
+	if x != nil {
+		return x.NotRemoteIps
+	}
+	return nil
+}
+
+func (x *Match) GetTrustDomains() []*StringMatch {
+	if x != nil {
+		return x.TrustDomains
+	}
+	return nil
+}
+
+func (x *Match) GetNotTrustDomains() []*StringMatch {
+	if x != nil {
+		return x.NotTrustDomains
+	}
+	return nil
+}
+
 type StringMatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to MatchType:
@@ -443,7 +540,7 @@ type StringMatch struct {
 
 func (x *StringMatch) Reset() {
 	*x = StringMatch{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[4]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +552,7 @@ func (x *StringMatch) String() string {
 func (*StringMatch) ProtoMessage() {}
 
 func (x *StringMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[4]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +565,7 @@ func (x *StringMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMatch.ProtoReflect.Descriptor instead.
 func (*StringMatch) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{4}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StringMatch) GetMatchType() isStringMatch_MatchType {
@@ -553,7 +650,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[5]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +662,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[5]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +675,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{5}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Address) GetAddress() []byte {
@@ -605,7 +702,7 @@ type ServiceAccountMatch struct {
 
 func (x *ServiceAccountMatch) Reset() {
 	*x = ServiceAccountMatch{}
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[6]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +714,7 @@ func (x *ServiceAccountMatch) String() string {
 func (*ServiceAccountMatch) ProtoMessage() {}
 
 func (x *ServiceAccountMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[6]
+	mi := &file_mesh_wire_securitypb_authorization_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +727,7 @@ func (x *ServiceAccountMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceAccountMatch.ProtoReflect.Descriptor instead.
 func (*ServiceAccountMatch) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{6}
+	return file_mesh_wire_securitypb_authorization_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ServiceAccountMatch) GetNamespace() string {
@@ -651,18 +748,22 @@ var File_mesh_wire_securitypb_authorization_proto protoreflect.FileDescriptor
 
 const file_mesh_wire_securitypb_authorization_proto_rawDesc = "" +
 	"\n" +
-	"(mesh/wire/securitypb/authorization.proto\x12\x0eistio.security\x1a\x1bgoogle/protobuf/empty.proto\"\xe3\x01\n" +
+	"(mesh/wire/securitypb/authorization.proto\x12\x0eistio.security\x1a\x1bgoogle/protobuf/empty.proto\"\xfa\x01\n" +
 	"\rAuthorization\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12+\n" +
 	"\x05scope\x18\x03 \x01(\x0e2\x15.istio.security.ScopeR\x05scope\x12.\n" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.istio.security.ActionR\x06action\x12*\n" +
 	"\x05rules\x18\x05 \x03(\v2\x14.istio.security.RuleR\x05rules\x12\x17\n" +
-	"\adry_run\x18\x06 \x01(\bR\x06dryRun\"8\n" +
+	"\adry_run\x18\x06 \x01(\bR\x06dryRun\x12\x15\n" +
+	"\x05audit\x18\xe8\a \x01(\bR\x05audit\"5\n" +
+	"\x05Trust\x12\x14\n" +
+	"\x05roots\x18\x01 \x01(\tR\x05roots\x12\x16\n" +
+	"\x06issuer\x18\x02 \x01(\tR\x06issuer\"8\n" +
 	"\x04Rule\x120\n" +
 	"\aclauses\x18\x01 \x03(\v2\x16.istio.security.ClauseR\aclauses\"9\n" +
 	"\x06Clause\x12/\n" +
-	"\amatches\x18\x02 \x03(\v2\x15.istio.security.MatchR\amatches\"\x93\x06\n" +
+	"\amatches\x18\x02 \x03(\v2\x15.istio.security.MatchR\amatches\"\x99\b\n" +
 	"\x05Match\x12;\n" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\v2\x1b.istio.security.StringMatchR\n" +
@@ -681,7 +782,12 @@ const file_mesh_wire_securitypb_authorization_proto_rawDesc = "" +
 	"\x15not_destination_ports\x18\n" +
 	" \x03(\rR\x13notDestinationPorts\x12N\n" +
 	"\x10service_accounts\x18\v \x03(\v2#.istio.security.ServiceAccountMatchR\x0fserviceAccounts\x12U\n" +
-	"\x14not_service_accounts\x18\f \x03(\v2#.istio.security.ServiceAccountMatchR\x12notServiceAccounts\"\x9d\x01\n" +
+	"\x14not_service_accounts\x18\f \x03(\v2#.istio.security.ServiceAccountMatchR\x12notServiceAccounts\x127\n" +
+	"\n" +
+	"remote_ips\x18\xe8\a \x03(\v2\x17.istio.security.AddressR\tremoteIps\x12>\n" +
+	"\x0enot_remote_ips\x18\xe9\a \x03(\v2\x17.istio.security.AddressR\fnotRemoteIps\x12A\n" +
+	"\rtrust_domains\x18\xea\a \x03(\v2\x1b.istio.security.StringMatchR\ftrustDomains\x12H\n" +
+	"\x11not_trust_domains\x18\xeb\a \x03(\v2\x1b.istio.security.StringMatchR\x0fnotTrustDomains\"\x9d\x01\n" +
 	"\vStringMatch\x12\x16\n" +
 	"\x05exact\x18\x01 \x01(\tH\x00R\x05exact\x12\x18\n" +
 	"\x06prefix\x18\x02 \x01(\tH\x00R\x06prefix\x12\x18\n" +
@@ -717,41 +823,46 @@ func file_mesh_wire_securitypb_authorization_proto_rawDescGZIP() []byte {
 }
 
 var file_mesh_wire_securitypb_authorization_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_mesh_wire_securitypb_authorization_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_mesh_wire_securitypb_authorization_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_mesh_wire_securitypb_authorization_proto_goTypes = []any{
 	(Scope)(0),                  // 0: istio.security.Scope
 	(Action)(0),                 // 1: istio.security.Action
 	(*Authorization)(nil),       // 2: istio.security.Authorization
-	(*Rule)(nil),                // 3: istio.security.Rule
-	(*Clause)(nil),              // 4: istio.security.Clause
-	(*Match)(nil),               // 5: istio.security.Match
-	(*StringMatch)(nil),         // 6: istio.security.StringMatch
-	(*Address)(nil),             // 7: istio.security.Address
-	(*ServiceAccountMatch)(nil), // 8: istio.security.ServiceAccountMatch
-	(*emptypb.Empty)(nil),       // 9: google.protobuf.Empty
+	(*Trust)(nil),               // 3: istio.security.Trust
+	(*Rule)(nil),                // 4: istio.security.Rule
+	(*Clause)(nil),              // 5: istio.security.Clause
+	(*Match)(nil),               // 6: istio.security.Match
+	(*StringMatch)(nil),         // 7: istio.security.StringMatch
+	(*Address)(nil),             // 8: istio.security.Address
+	(*ServiceAccountMatch)(nil), // 9: istio.security.ServiceAccountMatch
+	(*emptypb.Empty)(nil),       // 10: google.protobuf.Empty
 }
 var file_mesh_wire_securitypb_authorization_proto_depIdxs = []int32{
 	0,  // 0: istio.security.Authorization.scope:type_name -> istio.security.Scope
 	1,  // 1: istio.security.Authorization.action:type_name -> istio.security.Action
-	3,  // 2: istio.security.Authorization.rules:type_name -> istio.security.Rule
-	4,  // 3: istio.security.Rule.clauses:type_name -> istio.security.Clause
-	5,  // 4: istio.security.Clause.matches:type_name -> istio.security.Match
-	6,  // 5: istio.security.Match.namespaces:type_name -> istio.security.StringMatch
-	6,  // 6: istio.security.Match.not_namespaces:type_name -> istio.security.StringMatch
-	6,  // 7: istio.security.Match.principals:type_name -> istio.security.StringMatch
-	6,  // 8: istio.security.Match.not_principals:type_name -> istio.security.StringMatch
-	7,  // 9: istio.security.Match.source_ips:type_name -> istio.security.Address
-	7,  // 10: istio.security.Match.not_source_ips:type_name -> istio.security.Address
-	7,  // 11: istio.security.Match.destination_ips:type_name -> istio.security.Address
-	7,  // 12: istio.security.Match.not_destination_ips:type_name -> istio.security.Address
-	8,  // 13: istio.security.Match.service_accounts:type_name -> istio.security.ServiceAccountMatch
-	8,  // 14: istio.security.Match.not_service_accounts:type_name -> istio.security.ServiceAccountMatch
-	9,  // 15: istio.security.StringMatch.presence:type_name -> google.protobuf.Empty
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	4,  // 2: istio.security.Authorization.rules:type_name -> istio.security.Rule
+	5,  // 3: istio.security.Rule.clauses:type_name -> istio.security.Clause
+	6,  // 4: istio.security.Clause.matches:type_name -> istio.security.Match
+	7,  // 5: istio.security.Match.namespaces:type_name -> istio.security.StringMatch
+	7,  // 6: istio.security.Match.not_namespaces:type_name -> istio.security.StringMatch
+	7,  // 7: istio.security.Match.principals:type_name -> istio.security.StringMatch
+	7,  // 8: istio.security.Match.not_principals:type_name -> istio.security.StringMatch
+	8,  // 9: istio.security.Match.source_ips:type_name -> istio.security.Address
+	8,  // 10: istio.security.Match.not_source_ips:type_name -> istio.security.Address
+	8,  // 11: istio.security.Match.destination_ips:type_name -> istio.security.Address
+	8,  // 12: istio.security.Match.not_destination_ips:type_name -> istio.security.Address
+	9,  // 13: istio.security.Match.service_accounts:type_name -> istio.security.ServiceAccountMatch
+	9,  // 14: istio.security.Match.not_service_accounts:type_name -> istio.security.ServiceAccountMatch
+	8,  // 15: istio.security.Match.remote_ips:type_name -> istio.security.Address
+	8,  // 16: istio.security.Match.not_remote_ips:type_name -> istio.security.Address
+	7,  // 17: istio.security.Match.trust_domains:type_name -> istio.security.StringMatch
+	7,  // 18: istio.security.Match.not_trust_domains:type_name -> istio.security.StringMatch
+	10, // 19: istio.security.StringMatch.presence:type_name -> google.protobuf.Empty
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_mesh_wire_securitypb_authorization_proto_init() }
@@ -759,7 +870,7 @@ func file_mesh_wire_securitypb_authorization_proto_init() {
 	if File_mesh_wire_securitypb_authorization_proto != nil {
 		return
 	}
-	file_mesh_wire_securitypb_authorization_proto_msgTypes[4].OneofWrappers = []any{
+	file_mesh_wire_securitypb_authorization_proto_msgTypes[5].OneofWrappers = []any{
 		(*StringMatch_Exact)(nil),
 		(*StringMatch_Prefix)(nil),
 		(*StringMatch_Suffix)(nil),
@@ -771,7 +882,7 @@ func file_mesh_wire_securitypb_authorization_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesh_wire_securitypb_authorization_proto_rawDesc), len(file_mesh_wire_securitypb_authorization_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Role int32
+
+const (
+	Role_APPLICATION Role = 0
+	Role_WAYPOINT    Role = 1
+	Role_GATEWAY     Role = 2
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "APPLICATION",
+		1: "WAYPOINT",
+		2: "GATEWAY",
+	}
+	Role_value = map[string]int32{
+		"APPLICATION": 0,
+		"WAYPOINT":    1,
+		"GATEWAY":     2,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesh_wire_workloadpb_workload_proto_enumTypes[0].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_mesh_wire_workloadpb_workload_proto_enumTypes[0]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{0}
+}
+
 type TunnelProtocol int32
 
 const (
@@ -53,11 +102,11 @@ func (x TunnelProtocol) String() string {
 }
 
 func (TunnelProtocol) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesh_wire_workloadpb_workload_proto_enumTypes[0].Descriptor()
+	return file_mesh_wire_workloadpb_workload_proto_enumTypes[1].Descriptor()
 }
 
 func (TunnelProtocol) Type() protoreflect.EnumType {
-	return &file_mesh_wire_workloadpb_workload_proto_enumTypes[0]
+	return &file_mesh_wire_workloadpb_workload_proto_enumTypes[1]
 }
 
 func (x TunnelProtocol) Number() protoreflect.EnumNumber {
@@ -66,7 +115,109 @@ func (x TunnelProtocol) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TunnelProtocol.Descriptor instead.
 func (TunnelProtocol) EnumDescriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{0}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{1}
+}
+
+type LoadBalancing_Scope int32
+
+const (
+	LoadBalancing_UNSPECIFIED_SCOPE LoadBalancing_Scope = 0
+	LoadBalancing_REGION            LoadBalancing_Scope = 1
+	LoadBalancing_ZONE              LoadBalancing_Scope = 2
+	LoadBalancing_NODE              LoadBalancing_Scope = 4
+)
+
+// Enum value maps for LoadBalancing_Scope.
+var (
+	LoadBalancing_Scope_name = map[int32]string{
+		0: "UNSPECIFIED_SCOPE",
+		1: "REGION",
+		2: "ZONE",
+		4: "NODE",
+	}
+	LoadBalancing_Scope_value = map[string]int32{
+		"UNSPECIFIED_SCOPE": 0,
+		"REGION":            1,
+		"ZONE":              2,
+		"NODE":              4,
+	}
+)
+
+func (x LoadBalancing_Scope) Enum() *LoadBalancing_Scope {
+	p := new(LoadBalancing_Scope)
+	*p = x
+	return p
+}
+
+func (x LoadBalancing_Scope) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LoadBalancing_Scope) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesh_wire_workloadpb_workload_proto_enumTypes[2].Descriptor()
+}
+
+func (LoadBalancing_Scope) Type() protoreflect.EnumType {
+	return &file_mesh_wire_workloadpb_workload_proto_enumTypes[2]
+}
+
+func (x LoadBalancing_Scope) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LoadBalancing_Scope.Descriptor instead.
+func (LoadBalancing_Scope) EnumDescriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7, 0}
+}
+
+type LoadBalancing_Mode int32
+
+const (
+	LoadBalancing_UNSPECIFIED_MODE LoadBalancing_Mode = 0
+	// Only those that share all.
+	LoadBalancing_STRICT   LoadBalancing_Mode = 1
+	LoadBalancing_FAILOVER LoadBalancing_Mode = 2
+)
+
+// Enum value maps for LoadBalancing_Mode.
+var (
+	LoadBalancing_Mode_name = map[int32]string{
+		0: "UNSPECIFIED_MODE",
+		1: "STRICT",
+		2: "FAILOVER",
+	}
+	LoadBalancing_Mode_value = map[string]int32{
+		"UNSPECIFIED_MODE": 0,
+		"STRICT":           1,
+		"FAILOVER":         2,
+	}
+)
+
+func (x LoadBalancing_Mode) Enum() *LoadBalancing_Mode {
+	p := new(LoadBalancing_Mode)
+	*p = x
+	return p
+}
+
+func (x LoadBalancing_Mode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LoadBalancing_Mode) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesh_wire_workloadpb_workload_proto_enumTypes[3].Descriptor()
+}
+
+func (LoadBalancing_Mode) Type() protoreflect.EnumType {
+	return &file_mesh_wire_workloadpb_workload_proto_enumTypes[3]
+}
+
+func (x LoadBalancing_Mode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LoadBalancing_Mode.Descriptor instead.
+func (LoadBalancing_Mode) EnumDescriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7, 1}
 }
 
 // An Address is the xDS resource for anything that has an IP address.
@@ -154,19 +305,32 @@ func (*Address_Service) isAddress_Type() {}
 
 // A Workload is a pod, or an endpoint that is not one.
 type Workload struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Namespace      string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Addresses      [][]byte               `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	TunnelProtocol TunnelProtocol         `protobuf:"varint,5,opt,name=tunnel_protocol,json=tunnelProtocol,proto3,enum=istio.workload.TunnelProtocol" json:"tunnel_protocol,omitempty"`
-	TrustDomain    string                 `protobuf:"bytes,6,opt,name=trust_domain,json=trustDomain,proto3" json:"trust_domain,omitempty"`
-	ServiceAccount string                 `protobuf:"bytes,7,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
-	Node           string                 `protobuf:"bytes,9,opt,name=node,proto3" json:"node,omitempty"`
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Namespace         string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Addresses         [][]byte               `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	TunnelProtocol    TunnelProtocol         `protobuf:"varint,5,opt,name=tunnel_protocol,json=tunnelProtocol,proto3,enum=istio.workload.TunnelProtocol" json:"tunnel_protocol,omitempty"`
+	TrustDomain       string                 `protobuf:"bytes,6,opt,name=trust_domain,json=trustDomain,proto3" json:"trust_domain,omitempty"`
+	ServiceAccount    string                 `protobuf:"bytes,7,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
+	Waypoint          *GatewayAddress        `protobuf:"bytes,8,opt,name=waypoint,proto3" json:"waypoint,omitempty"`
+	Node              string                 `protobuf:"bytes,9,opt,name=node,proto3" json:"node,omitempty"`
+	CanonicalName     string                 `protobuf:"bytes,10,opt,name=canonical_name,json=canonicalName,proto3" json:"canonical_name,omitempty"`
+	CanonicalRevision string                 `protobuf:"bytes,11,opt,name=canonical_revision,json=canonicalRevision,proto3" json:"canonical_revision,omitempty"`
+	// The name of its Deployment, or other owner.
+	WorkloadName string `protobuf:"bytes,13,opt,name=workload_name,json=workloadName,proto3" json:"workload_name,omitempty"`
 	// The selector-scoped policies that apply, as NAMESPACE/NAME.
 	AuthorizationPolicies []string `protobuf:"bytes,16,rep,name=authorization_policies,json=authorizationPolicies,proto3" json:"authorization_policies,omitempty"`
 	Uid                   string   `protobuf:"bytes,20,opt,name=uid,proto3" json:"uid,omitempty"`
 	// The Services that send it new connections, by NAMESPACE/HOSTNAME.
-	Services      map[string]*PortList `protobuf:"bytes,22,rep,name=services,proto3" json:"services,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Services map[string]*PortList `protobuf:"bytes,22,rep,name=services,proto3" json:"services,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Locality *Locality            `protobuf:"bytes,24,opt,name=locality,proto3" json:"locality,omitempty"`
+	// Fields from 1000 on are proa's own.
+	Role Role `protobuf:"varint,1000,opt,name=role,proto3,enum=istio.workload.Role" json:"role,omitempty"`
+	// The waypoint of which this is a pod.
+	Serves *GatewayAddress `protobuf:"bytes,1001,opt,name=serves,proto3" json:"serves,omitempty"`
+	Fence  *Fence          `protobuf:"bytes,1002,opt,name=fence,proto3" json:"fence,omitempty"`
+	// A route.Policy as JSON, if the workload's policies judge HTTP requests.
+	RequestPolicy []byte `protobuf:"bytes,1003,opt,name=request_policy,json=requestPolicy,proto3" json:"request_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,9 +407,37 @@ func (x *Workload) GetServiceAccount() string {
 	return ""
 }
 
+func (x *Workload) GetWaypoint() *GatewayAddress {
+	if x != nil {
+		return x.Waypoint
+	}
+	return nil
+}
+
 func (x *Workload) GetNode() string {
 	if x != nil {
 		return x.Node
+	}
+	return ""
+}
+
+func (x *Workload) GetCanonicalName() string {
+	if x != nil {
+		return x.CanonicalName
+	}
+	return ""
+}
+
+func (x *Workload) GetCanonicalRevision() string {
+	if x != nil {
+		return x.CanonicalRevision
+	}
+	return ""
+}
+
+func (x *Workload) GetWorkloadName() string {
+	if x != nil {
+		return x.WorkloadName
 	}
 	return ""
 }
@@ -271,6 +463,260 @@ func (x *Workload) GetServices() map[string]*PortList {
 	return nil
 }
 
+func (x *Workload) GetLocality() *Locality {
+	if x != nil {
+		return x.Locality
+	}
+	return nil
+}
+
+func (x *Workload) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_APPLICATION
+}
+
+func (x *Workload) GetServes() *GatewayAddress {
+	if x != nil {
+		return x.Serves
+	}
+	return nil
+}
+
+func (x *Workload) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
+func (x *Workload) GetRequestPolicy() []byte {
+	if x != nil {
+		return x.RequestPolicy
+	}
+	return nil
+}
+
+// A Fence keeps ports of a workload for its waypoints.
+type Fence struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	AllPorts bool                   `protobuf:"varint,1,opt,name=all_ports,json=allPorts,proto3" json:"all_ports,omitempty"`
+	Ports    []uint32               `protobuf:"varint,2,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// Principals.
+	Waypoints     []string `protobuf:"bytes,3,rep,name=waypoints,proto3" json:"waypoints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Fence) GetAllPorts() bool {
+	if x != nil {
+		return x.AllPorts
+	}
+	return false
+}
+
+func (x *Fence) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Fence) GetWaypoints() []string {
+	if x != nil {
+		return x.Waypoints
+	}
+	return nil
+}
+
+// A GatewayAddress names a waypoint by its Service.
+type GatewayAddress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hostname      *NamespacedHostname    `protobuf:"bytes,1,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	HboneMtlsPort uint32                 `protobuf:"varint,3,opt,name=hbone_mtls_port,json=hboneMtlsPort,proto3" json:"hbone_mtls_port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GatewayAddress) Reset() {
+	*x = GatewayAddress{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GatewayAddress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GatewayAddress) ProtoMessage() {}
+
+func (x *GatewayAddress) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GatewayAddress.ProtoReflect.Descriptor instead.
+func (*GatewayAddress) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GatewayAddress) GetHostname() *NamespacedHostname {
+	if x != nil {
+		return x.Hostname
+	}
+	return nil
+}
+
+func (x *GatewayAddress) GetHboneMtlsPort() uint32 {
+	if x != nil {
+		return x.HboneMtlsPort
+	}
+	return 0
+}
+
+type NamespacedHostname struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Hostname      string                 `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamespacedHostname) Reset() {
+	*x = NamespacedHostname{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamespacedHostname) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamespacedHostname) ProtoMessage() {}
+
+func (x *NamespacedHostname) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamespacedHostname.ProtoReflect.Descriptor instead.
+func (*NamespacedHostname) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *NamespacedHostname) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *NamespacedHostname) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+type Locality struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Zone          string                 `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Locality) Reset() {
+	*x = Locality{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Locality) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Locality) ProtoMessage() {}
+
+func (x *Locality) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Locality.ProtoReflect.Descriptor instead.
+func (*Locality) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Locality) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Locality) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
 // A Service is a virtual address. Its backends name it, not the reverse, so a
 // pod's change resends that pod alone.
 type Service struct {
@@ -280,13 +726,17 @@ type Service struct {
 	Hostname      string                 `protobuf:"bytes,3,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	Addresses     []*NetworkAddress      `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	Ports         []*Port                `protobuf:"bytes,5,rep,name=ports,proto3" json:"ports,omitempty"`
+	Waypoint      *GatewayAddress        `protobuf:"bytes,7,opt,name=waypoint,proto3" json:"waypoint,omitempty"`
+	LoadBalancing *LoadBalancing         `protobuf:"bytes,8,opt,name=load_balancing,json=loadBalancing,proto3" json:"load_balancing,omitempty"`
+	// A policy depends on the waypoint, so without one there is no way in.
+	Guarded       bool `protobuf:"varint,1000,opt,name=guarded,proto3" json:"guarded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[2]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -298,7 +748,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[2]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -311,7 +761,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{2}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Service) GetName() string {
@@ -349,6 +799,80 @@ func (x *Service) GetPorts() []*Port {
 	return nil
 }
 
+func (x *Service) GetWaypoint() *GatewayAddress {
+	if x != nil {
+		return x.Waypoint
+	}
+	return nil
+}
+
+func (x *Service) GetLoadBalancing() *LoadBalancing {
+	if x != nil {
+		return x.LoadBalancing
+	}
+	return nil
+}
+
+func (x *Service) GetGuarded() bool {
+	if x != nil {
+		return x.Guarded
+	}
+	return false
+}
+
+// LoadBalancing prefers the backends that share most of these scopes with the client.
+type LoadBalancing struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	RoutingPreference []LoadBalancing_Scope  `protobuf:"varint,1,rep,packed,name=routing_preference,json=routingPreference,proto3,enum=istio.workload.LoadBalancing_Scope" json:"routing_preference,omitempty"`
+	Mode              LoadBalancing_Mode     `protobuf:"varint,2,opt,name=mode,proto3,enum=istio.workload.LoadBalancing_Mode" json:"mode,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *LoadBalancing) Reset() {
+	*x = LoadBalancing{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadBalancing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadBalancing) ProtoMessage() {}
+
+func (x *LoadBalancing) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadBalancing.ProtoReflect.Descriptor instead.
+func (*LoadBalancing) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LoadBalancing) GetRoutingPreference() []LoadBalancing_Scope {
+	if x != nil {
+		return x.RoutingPreference
+	}
+	return nil
+}
+
+func (x *LoadBalancing) GetMode() LoadBalancing_Mode {
+	if x != nil {
+		return x.Mode
+	}
+	return LoadBalancing_UNSPECIFIED_MODE
+}
+
 type NetworkAddress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Address       []byte                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
@@ -358,7 +882,7 @@ type NetworkAddress struct {
 
 func (x *NetworkAddress) Reset() {
 	*x = NetworkAddress{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[3]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -370,7 +894,7 @@ func (x *NetworkAddress) String() string {
 func (*NetworkAddress) ProtoMessage() {}
 
 func (x *NetworkAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[3]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -383,7 +907,7 @@ func (x *NetworkAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkAddress.ProtoReflect.Descriptor instead.
 func (*NetworkAddress) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{3}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NetworkAddress) GetAddress() []byte {
@@ -402,7 +926,7 @@ type PortList struct {
 
 func (x *PortList) Reset() {
 	*x = PortList{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[4]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -414,7 +938,7 @@ func (x *PortList) String() string {
 func (*PortList) ProtoMessage() {}
 
 func (x *PortList) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[4]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -427,7 +951,7 @@ func (x *PortList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortList.ProtoReflect.Descriptor instead.
 func (*PortList) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{4}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PortList) GetPorts() []*Port {
@@ -447,7 +971,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[5]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +983,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[5]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +996,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{5}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Port) GetServicePort() uint32 {
@@ -497,27 +1021,67 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\aAddress\x126\n" +
 	"\bworkload\x18\x01 \x01(\v2\x18.istio.workload.WorkloadH\x00R\bworkload\x123\n" +
 	"\aservice\x18\x02 \x01(\v2\x17.istio.workload.ServiceH\x00R\aserviceB\x06\n" +
-	"\x04type\"\xe7\x03\n" +
+	"\x04type\"\x8e\a\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1c\n" +
 	"\taddresses\x18\x03 \x03(\fR\taddresses\x12G\n" +
 	"\x0ftunnel_protocol\x18\x05 \x01(\x0e2\x1e.istio.workload.TunnelProtocolR\x0etunnelProtocol\x12!\n" +
 	"\ftrust_domain\x18\x06 \x01(\tR\vtrustDomain\x12'\n" +
-	"\x0fservice_account\x18\a \x01(\tR\x0eserviceAccount\x12\x12\n" +
-	"\x04node\x18\t \x01(\tR\x04node\x125\n" +
+	"\x0fservice_account\x18\a \x01(\tR\x0eserviceAccount\x12:\n" +
+	"\bwaypoint\x18\b \x01(\v2\x1e.istio.workload.GatewayAddressR\bwaypoint\x12\x12\n" +
+	"\x04node\x18\t \x01(\tR\x04node\x12%\n" +
+	"\x0ecanonical_name\x18\n" +
+	" \x01(\tR\rcanonicalName\x12-\n" +
+	"\x12canonical_revision\x18\v \x01(\tR\x11canonicalRevision\x12#\n" +
+	"\rworkload_name\x18\r \x01(\tR\fworkloadName\x125\n" +
 	"\x16authorization_policies\x18\x10 \x03(\tR\x15authorizationPolicies\x12\x10\n" +
 	"\x03uid\x18\x14 \x01(\tR\x03uid\x12B\n" +
-	"\bservices\x18\x16 \x03(\v2&.istio.workload.Workload.ServicesEntryR\bservices\x1aU\n" +
+	"\bservices\x18\x16 \x03(\v2&.istio.workload.Workload.ServicesEntryR\bservices\x124\n" +
+	"\blocality\x18\x18 \x01(\v2\x18.istio.workload.LocalityR\blocality\x12)\n" +
+	"\x04role\x18\xe8\a \x01(\x0e2\x14.istio.workload.RoleR\x04role\x127\n" +
+	"\x06serves\x18\xe9\a \x01(\v2\x1e.istio.workload.GatewayAddressR\x06serves\x12,\n" +
+	"\x05fence\x18\xea\a \x01(\v2\x15.istio.workload.FenceR\x05fence\x12&\n" +
+	"\x0erequest_policy\x18\xeb\a \x01(\fR\rrequestPolicy\x1aU\n" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
-	"\x05value\x18\x02 \x01(\v2\x18.istio.workload.PortListR\x05value:\x028\x01\"\xc1\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x18.istio.workload.PortListR\x05value:\x028\x01\"X\n" +
+	"\x05Fence\x12\x1b\n" +
+	"\tall_ports\x18\x01 \x01(\bR\ballPorts\x12\x14\n" +
+	"\x05ports\x18\x02 \x03(\rR\x05ports\x12\x1c\n" +
+	"\twaypoints\x18\x03 \x03(\tR\twaypoints\"x\n" +
+	"\x0eGatewayAddress\x12>\n" +
+	"\bhostname\x18\x01 \x01(\v2\".istio.workload.NamespacedHostnameR\bhostname\x12&\n" +
+	"\x0fhbone_mtls_port\x18\x03 \x01(\rR\rhboneMtlsPort\"N\n" +
+	"\x12NamespacedHostname\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
+	"\bhostname\x18\x02 \x01(\tR\bhostname\"6\n" +
+	"\bLocality\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\"\xde\x02\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1a\n" +
 	"\bhostname\x18\x03 \x01(\tR\bhostname\x12<\n" +
 	"\taddresses\x18\x04 \x03(\v2\x1e.istio.workload.NetworkAddressR\taddresses\x12*\n" +
-	"\x05ports\x18\x05 \x03(\v2\x14.istio.workload.PortR\x05ports\"*\n" +
+	"\x05ports\x18\x05 \x03(\v2\x14.istio.workload.PortR\x05ports\x12:\n" +
+	"\bwaypoint\x18\a \x01(\v2\x1e.istio.workload.GatewayAddressR\bwaypoint\x12D\n" +
+	"\x0eload_balancing\x18\b \x01(\v2\x1d.istio.workload.LoadBalancingR\rloadBalancing\x12\x19\n" +
+	"\aguarded\x18\xe8\a \x01(\bR\aguarded\"\x93\x02\n" +
+	"\rLoadBalancing\x12R\n" +
+	"\x12routing_preference\x18\x01 \x03(\x0e2#.istio.workload.LoadBalancing.ScopeR\x11routingPreference\x126\n" +
+	"\x04mode\x18\x02 \x01(\x0e2\".istio.workload.LoadBalancing.ModeR\x04mode\">\n" +
+	"\x05Scope\x12\x15\n" +
+	"\x11UNSPECIFIED_SCOPE\x10\x00\x12\n" +
+	"\n" +
+	"\x06REGION\x10\x01\x12\b\n" +
+	"\x04ZONE\x10\x02\x12\b\n" +
+	"\x04NODE\x10\x04\"6\n" +
+	"\x04Mode\x12\x14\n" +
+	"\x10UNSPECIFIED_MODE\x10\x00\x12\n" +
+	"\n" +
+	"\x06STRICT\x10\x01\x12\f\n" +
+	"\bFAILOVER\x10\x02\"*\n" +
 	"\x0eNetworkAddress\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\fR\aaddress\"6\n" +
 	"\bPortList\x12*\n" +
@@ -525,7 +1089,11 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\x04Port\x12!\n" +
 	"\fservice_port\x18\x01 \x01(\rR\vservicePort\x12\x1f\n" +
 	"\vtarget_port\x18\x02 \x01(\rR\n" +
-	"targetPort*%\n" +
+	"targetPort*2\n" +
+	"\x04Role\x12\x0f\n" +
+	"\vAPPLICATION\x10\x00\x12\f\n" +
+	"\bWAYPOINT\x10\x01\x12\v\n" +
+	"\aGATEWAY\x10\x02*%\n" +
 	"\x0eTunnelProtocol\x12\b\n" +
 	"\x04NONE\x10\x00\x12\t\n" +
 	"\x05HBONE\x10\x01B2Z0cluster.local/proa/internal/mesh/wire/workloadpbb\x06proto3"
@@ -542,32 +1110,50 @@ func file_mesh_wire_workloadpb_workload_proto_rawDescGZIP() []byte {
 	return file_mesh_wire_workloadpb_workload_proto_rawDescData
 }
 
-var file_mesh_wire_workloadpb_workload_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_mesh_wire_workloadpb_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_mesh_wire_workloadpb_workload_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_mesh_wire_workloadpb_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_mesh_wire_workloadpb_workload_proto_goTypes = []any{
-	(TunnelProtocol)(0),    // 0: istio.workload.TunnelProtocol
-	(*Address)(nil),        // 1: istio.workload.Address
-	(*Workload)(nil),       // 2: istio.workload.Workload
-	(*Service)(nil),        // 3: istio.workload.Service
-	(*NetworkAddress)(nil), // 4: istio.workload.NetworkAddress
-	(*PortList)(nil),       // 5: istio.workload.PortList
-	(*Port)(nil),           // 6: istio.workload.Port
-	nil,                    // 7: istio.workload.Workload.ServicesEntry
+	(Role)(0),                  // 0: istio.workload.Role
+	(TunnelProtocol)(0),        // 1: istio.workload.TunnelProtocol
+	(LoadBalancing_Scope)(0),   // 2: istio.workload.LoadBalancing.Scope
+	(LoadBalancing_Mode)(0),    // 3: istio.workload.LoadBalancing.Mode
+	(*Address)(nil),            // 4: istio.workload.Address
+	(*Workload)(nil),           // 5: istio.workload.Workload
+	(*Fence)(nil),              // 6: istio.workload.Fence
+	(*GatewayAddress)(nil),     // 7: istio.workload.GatewayAddress
+	(*NamespacedHostname)(nil), // 8: istio.workload.NamespacedHostname
+	(*Locality)(nil),           // 9: istio.workload.Locality
+	(*Service)(nil),            // 10: istio.workload.Service
+	(*LoadBalancing)(nil),      // 11: istio.workload.LoadBalancing
+	(*NetworkAddress)(nil),     // 12: istio.workload.NetworkAddress
+	(*PortList)(nil),           // 13: istio.workload.PortList
+	(*Port)(nil),               // 14: istio.workload.Port
+	nil,                        // 15: istio.workload.Workload.ServicesEntry
 }
 var file_mesh_wire_workloadpb_workload_proto_depIdxs = []int32{
-	2, // 0: istio.workload.Address.workload:type_name -> istio.workload.Workload
-	3, // 1: istio.workload.Address.service:type_name -> istio.workload.Service
-	0, // 2: istio.workload.Workload.tunnel_protocol:type_name -> istio.workload.TunnelProtocol
-	7, // 3: istio.workload.Workload.services:type_name -> istio.workload.Workload.ServicesEntry
-	4, // 4: istio.workload.Service.addresses:type_name -> istio.workload.NetworkAddress
-	6, // 5: istio.workload.Service.ports:type_name -> istio.workload.Port
-	6, // 6: istio.workload.PortList.ports:type_name -> istio.workload.Port
-	5, // 7: istio.workload.Workload.ServicesEntry.value:type_name -> istio.workload.PortList
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	5,  // 0: istio.workload.Address.workload:type_name -> istio.workload.Workload
+	10, // 1: istio.workload.Address.service:type_name -> istio.workload.Service
+	1,  // 2: istio.workload.Workload.tunnel_protocol:type_name -> istio.workload.TunnelProtocol
+	7,  // 3: istio.workload.Workload.waypoint:type_name -> istio.workload.GatewayAddress
+	15, // 4: istio.workload.Workload.services:type_name -> istio.workload.Workload.ServicesEntry
+	9,  // 5: istio.workload.Workload.locality:type_name -> istio.workload.Locality
+	0,  // 6: istio.workload.Workload.role:type_name -> istio.workload.Role
+	7,  // 7: istio.workload.Workload.serves:type_name -> istio.workload.GatewayAddress
+	6,  // 8: istio.workload.Workload.fence:type_name -> istio.workload.Fence
+	8,  // 9: istio.workload.GatewayAddress.hostname:type_name -> istio.workload.NamespacedHostname
+	12, // 10: istio.workload.Service.addresses:type_name -> istio.workload.NetworkAddress
+	14, // 11: istio.workload.Service.ports:type_name -> istio.workload.Port
+	7,  // 12: istio.workload.Service.waypoint:type_name -> istio.workload.GatewayAddress
+	11, // 13: istio.workload.Service.load_balancing:type_name -> istio.workload.LoadBalancing
+	2,  // 14: istio.workload.LoadBalancing.routing_preference:type_name -> istio.workload.LoadBalancing.Scope
+	3,  // 15: istio.workload.LoadBalancing.mode:type_name -> istio.workload.LoadBalancing.Mode
+	14, // 16: istio.workload.PortList.ports:type_name -> istio.workload.Port
+	13, // 17: istio.workload.Workload.ServicesEntry.value:type_name -> istio.workload.PortList
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_mesh_wire_workloadpb_workload_proto_init() }
@@ -584,8 +1170,8 @@ func file_mesh_wire_workloadpb_workload_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesh_wire_workloadpb_workload_proto_rawDesc), len(file_mesh_wire_workloadpb_workload_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   7,
+			NumEnums:      4,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
