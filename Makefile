@@ -11,7 +11,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-scale bench-endpoints bench-gateway test-programs clean
+.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-scale bench-endpoints bench-mesh bench-gateway test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -87,6 +87,10 @@ bench-endpoints: build
 # The L7 proxy's requests per second, beside HAProxy's.
 bench-gateway: build
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/gateway $(BIN)
+
+# The node proxy beside a pair of HAProxy doing mutual TLS. About five minutes.
+bench-mesh: test-programs
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/mesh $(BIN)
 
 clean:
 	rm -rf bin
