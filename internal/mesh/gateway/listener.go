@@ -81,19 +81,27 @@ func (c *compiler) readListener(p *proxy, from referrer, spec gatewayv1.Listener
 // markConflicts finds the listeners of one object that clash with each other,
 // or with earlier ones, which are left as they are.
 func markConflicts(earlier, own []*listener) {
-	rivals := slices.Concat(slices.DeleteFunc(slices.Clone(earlier), func(l *listener) bool { return !l.accepted() }), own)
-	bySNI := func(l *listener) bool { return l.TLS != nil }
-	for _, l := range own {
-		for _, other := range rivals {
-			switch {
-			case other == l || other.Port != l.Port || other.rejection != nil || l.rejection != nil:
-			case other.Protocol != l.Protocol && (!bySNI(l) || !bySNI(other)):
-				l.conflict = faultf("ProtocolConflict", "the listener %s has port %d for %s", other.Name, l.Port, other.Protocol)
-			case other.hostname == l.hostname || l.Protocol == gatewayv1.TCPProtocolType:
-				l.conflict = faultf("HostnameConflict", "the listener %s has the same port and hostname", other.Name)
+	for _, group := range [][]*listener{earlier, own} {
+		rivals := slices.DeleteFunc(slices.Clone(group), func(l *listener) bool { return !l.accepted() })
+		for _, l := range own {
+			for _, other := range rivals {
+				if l.accepted() && other != l && other.Port == l.Port {
+					l.conflict = clash(l, other)
+				}
 			}
 		}
 	}
+}
+
+// clash says why a listener cannot share its port with another, if it cannot.
+func clash(l, other *listener) *fault {
+	switch {
+	case other.Protocol != l.Protocol && (l.TLS == nil || other.TLS == nil):
+		return faultf("ProtocolConflict", "the listener %s has port %d for %s", other.Name, l.Port, other.Protocol)
+	case other.hostname == l.hostname || l.Protocol == gatewayv1.TCPProtocolType:
+		return faultf("HostnameConflict", "the listener %s has the same port and hostname", other.Name)
+	}
+	return nil
 }
 
 func (l *listener) admitsNamespace(w world, namespace string) bool {
