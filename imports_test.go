@@ -36,6 +36,7 @@ var layering = []struct {
 	{"internal/role", []string{"internal/local", "internal/cli"}, "a role runs the same in a local cluster and on a real machine"},
 	{"internal/role/containerinit", []string{"k8s.io", "net"}, early},
 	{"internal/role/cniplugin", []string{"k8s.io"}, early},
+	{"internal/role/gateway", []string{"k8s.io"}, early},
 	{"internal/role/keeper", []string{"k8s.io"}, early},
 	{"internal/role/relay", []string{"k8s.io"}, early},
 	{"internal/role/proxy", []string{"k8s.io"}, early},

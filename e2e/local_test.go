@@ -40,6 +40,9 @@ func TestLocal(t *testing.T) {
 			env.Values[writerKey{}] = new(*writer)
 			env.Setenv("TOOLS", shared.archive("tools"))
 			env.Setenv("REGISTRY", registryHost)
+			env.Setenv("ISTIO_SAMPLES", os.Getenv("ISTIO_SAMPLES"))
+			env.Setenv("AMBIENT_DOCS", os.Getenv("AMBIENT_DOCS"))
+			env.Setenv("TESTER", filepath.Join(filepath.Dir(shared.proa()), "tester"))
 			env.Setenv("RECIPES", os.Getenv("RECIPES"))
 			env.Defer(func() {
 				records, _ := filepath.Glob(filepath.Join(env.WorkDir, "*", "cluster.json"))

@@ -6,6 +6,7 @@
 //	tester api PATH            asks the API with the pod's token, and prints the status and the answer
 //	tester adapter FOLDER      serves the custom and external metrics that the folder's files hold
 //	tester greet PORT...       answers TCP and UDP with "HOSTNAME:PORT sees CLIENT"
+//	tester echo PORT           answers HTTP with "HOSTNAME METHOD TARGET" and the request's headers
 //	tester poll tcp|udp ADDRESS   asks such a server 30 times, and prints each different answer
 //	tester lookup ip|srv|ptr|cname NAME   prints what DNS says
 //	tester webhook DNS-NAME    refuses every admission review, on port 8443
@@ -49,6 +50,8 @@ func main() {
 		err = serveMetrics(args[1])
 	case len(args) >= 2 && args[0] == "greet":
 		err = greet(args[1:])
+	case len(args) == 2 && args[0] == "echo":
+		err = echo(args[1])
 	case len(args) == 3 && args[0] == "poll":
 		err = poll(args[1], args[2])
 	case len(args) == 3 && args[0] == "lookup":
