@@ -58,14 +58,18 @@ func TestWaypointBelievesOnlyItsProxyHeader(t *testing.T) {
 
 func TestTLSEndsPassesAndBegins(t *testing.T) {
 	r := newRig(t)
-	secure := httptest.NewTLSServer(echo("secure"))
+	secure := httptest.NewUnstartedServer(echo("secure"))
+	secure.EnableHTTP2 = true
+	secure.StartTLS()
 	defer secure.Close()
 	key, _ := x509.MarshalPKCS8PrivateKey(secure.TLS.Certificates[0].PrivateKey)
 	pair := route.KeyPair{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})), Key: string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))}
 	to := func(name string, client *route.ClientTLS) []route.Backend {
 		return r.cluster(name, route.Cluster{TLS: client, Endpoints: []route.Endpoint{{Address: secure.Listener.Addr().String()}}})
 	}
+	r.cluster("h2", route.Cluster{Protocol: route.HTTP2, TLS: &route.ClientTLS{Names: []string{"example.com"}, CAs: pair.Certificate}, Endpoints: []route.Endpoint{{Address: secure.Listener.Addr().String()}}})
 	ends := httpChain(
+		route.Rule{Match: prefix("/h2"), Backends: []route.Backend{{Cluster: "h2", Weight: 1}}},
 		route.Rule{Match: prefix("/wrong"), Backends: to("wrong", &route.ClientTLS{ServerName: "wrong.test", CAs: pair.Certificate})},
 		route.Rule{Match: prefix("/untrusted"), Backends: to("untrusted", &route.ClientTLS{ServerName: "example.com"})},
 		route.Rule{Backends: to("right", &route.ClientTLS{ServerName: "example.com", CAs: pair.Certificate})},
@@ -83,6 +87,7 @@ func TestTLSEndsPassesAndBegins(t *testing.T) {
 	}
 	r.want(ask("a.test", "a.test", "/"), "secure", "X-Forwarded-Proto: https")
 	r.want(ask("a.test", "a.test", "/wrong")+ask("a.test", "a.test", "/untrusted"), "503", "!200")
+	r.want(ask("a.test", "a.test", "/h2"), "secure HTTP/2.0")
 	r.want(ask("through.test", "x", "/"), "secure", "!X-Forwarded")
 	r.want(ask("a.test", "mutual.test", "/"), "421")
 	r.want(ask("mutual.test", "mutual.test", "/")+ask("other", "other", "/"), "!HTTP")

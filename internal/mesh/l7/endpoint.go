@@ -6,12 +6,11 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/http2"
 
 	"cluster.local/proa/internal/mesh/access"
 	"cluster.local/proa/internal/mesh/route"
@@ -38,7 +37,7 @@ type endpoint struct {
 	mu      sync.Mutex
 	idle    []*upstream1 // the most recently used is last
 	sweeper *time.Timer  // runs only while idle has any
-	http2   *http2.Transport
+	http2   *http.Transport
 	retired bool
 }
 

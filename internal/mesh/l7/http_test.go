@@ -3,6 +3,7 @@ package l7
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -10,6 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	grpchealth "google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"cluster.local/proa/internal/mesh/route"
 )
@@ -196,4 +202,31 @@ func TestChangesAndShutdownDropNoRequest(t *testing.T) {
 		r.Shutdown(t.Context()) // returns only if idle connections are closed too
 		clients.Wait()
 	}
+}
+
+// A gRPC error is a head that ends its stream, and a client rejects it in any other shape.
+func TestAGRPCClientGetsAnswersAndErrors(t *testing.T) {
+	r := newRig(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := grpc.NewServer()
+	healthpb.RegisterHealthServer(server, grpchealth.NewServer())
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	r.route(route.Rule{Backends: r.cluster("a", route.Cluster{Endpoints: []route.Endpoint{{Address: listener.Addr().String()}}})})
+	conn, err := grpc.NewClient(r.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	check := func(service string) string {
+		answer, err := healthpb.NewHealthClient(conn).Check(t.Context(), &healthpb.HealthCheckRequest{Service: service})
+		return fmt.Sprint(answer.GetStatus(), err)
+	}
+	r.want(check(""), "SERVING <nil>")
+	r.want(check("missing"), "code = NotFound desc = unknown service")
+	r.route()
+	r.want(check(""), "code = Unimplemented")
 }

@@ -54,13 +54,6 @@ func (r *request) scheme() string {
 	return "http"
 }
 
-func (r *request) target() string {
-	if r.Query == "" {
-		return r.Path
-	}
-	return r.Path + "?" + r.Query
-}
-
 // gone reports whether nobody waits for the response any longer.
 func (r *request) gone() bool { return r.ctx.Err() != nil || r.proceed != nil && r.conn.gone() }
 

@@ -5,34 +5,52 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"strconv"
 	"sync"
 	"time"
 
-	"golang.org/x/net/http2"
-
 	"cluster.local/proa/internal/mesh/http1"
 )
 
+// serveHTTP2 lends the connection, whose TLS has been ended, to a server of its own.
 func (c *connection) serveHTTP2() {
 	c.watch(nil, nil)
 	_ = c.conn.SetReadDeadline(time.Time{})
-	// The base server holds no listener. Its Shutdown is the way to send GOAWAY.
-	base := &http.Server{MaxHeaderBytes: http1.MaxHead, ErrorLog: slog.NewLogLogger(c.listener.proxy.Log.Handler(), slog.LevelDebug)}
-	server := &http2.Server{IdleTimeout: idleTimeout, MaxConcurrentStreams: 1024, MaxUploadBufferPerConnection: 4 << 20}
-	if http2.ConfigureServer(base, server) != nil {
-		return
+	server := &http.Server{
+		Handler: http.HandlerFunc(c.serveStream), Protocols: new(http.Protocols), MaxHeaderBytes: http1.MaxHead, IdleTimeout: idleTimeout,
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: 1024, MaxReceiveBufferPerConnection: 3 << 20},
+		ErrorLog:    slog.NewLogLogger(c.listener.proxy.Log.Handler(), slog.LevelDebug),
+		BaseContext: func(net.Listener) context.Context { return c.ctx },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				c.cut()
+			}
+		},
 	}
-	drain := sync.OnceFunc(func() { _ = base.Shutdown(context.Background()) })
-	c.watch(drain, nil)
-	server.ServeConn(c.buffered(), &http2.ServeConnOpts{Context: c.ctx, BaseConfig: base, Handler: http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
-		if c.current().chain == nil {
-			drain()
-		}
-		c.serveStream(w, in)
-	})})
+	server.Protocols.SetUnencryptedHTTP2(true)
+	_ = server.Serve(&single{conn: c.buffered(), address: c.conn.LocalAddr()})
+	c.watch(sync.OnceFunc(func() { time.AfterFunc(linger, func() { _ = server.Shutdown(c.ctx) }) }), nil)
+	<-c.ctx.Done()
 }
+
+// single is a listener with one connection.
+type single struct {
+	conn    net.Conn
+	address net.Addr
+}
+
+func (s *single) Accept() (conn net.Conn, err error) {
+	if conn, s.conn = s.conn, nil; conn == nil {
+		err = net.ErrClosed
+	}
+	return conn, err
+}
+
+func (s *single) Addr() net.Addr { return s.address }
+
+func (s *single) Close() error { return nil }
 
 func (c *connection) serveStream(w http.ResponseWriter, in *http.Request) {
 	r := &request{Request: c.subject(), conn: c, ctx: in.Context(), start: time.Now(), http2: true, length: in.ContentLength}
@@ -49,6 +67,9 @@ func (c *connection) serveStream(w http.ResponseWriter, in *http.Request) {
 	intoMap(header, "", answer.header)
 	if answer.length >= 0 && answer.status != http.StatusNoContent {
 		header.Set("Content-Length", strconv.FormatInt(answer.length, 10))
+	}
+	if r.chain == nil || c.listener.closed.Load() {
+		header.Set("Connection", "close") // which net/http turns into GOAWAY
 	}
 	w.WriteHeader(answer.status)
 	var sent int64

@@ -3,7 +3,6 @@ package l7
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -11,8 +10,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http2"
 
 	"cluster.local/proa/internal/mesh/http1"
 	"cluster.local/proa/internal/mesh/route"
@@ -25,17 +22,20 @@ type upstream2 struct {
 	cancel   context.CancelFunc
 }
 
-func (e *endpoint) transport() *http2.Transport {
+func (e *endpoint) transport() *http.Transport {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.http2 == nil {
-		e.http2 = &http2.Transport{
-			AllowHTTP: true, DisableCompression: true, IdleConnTimeout: e.idleTimeout(), MaxHeaderListSize: http1.MaxHead,
-			DialTLSContext: func(ctx context.Context, _, address string, _ *tls.Config) (net.Conn, error) {
-				conn, _, err := e.dial(ctx, address, route.HTTP2)
-				return conn, err
-			},
+		dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+			conn, _, err := e.dial(ctx, address, route.HTTP2)
+			return conn, err
 		}
+		e.http2 = &http.Transport{
+			DialContext: dial, DialTLSContext: dial, Protocols: new(http.Protocols),
+			DisableCompression: true, IdleConnTimeout: e.idleTimeout(), MaxResponseHeaderBytes: http1.MaxHead,
+		}
+		e.http2.Protocols.SetHTTP2(true)
+		e.http2.Protocols.SetUnencryptedHTTP2(true)
 	}
 	return e.http2
 }
