@@ -8,6 +8,7 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensions "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
@@ -39,6 +40,11 @@ const suppliedSchema = "The server supplies this schema. kubectl explain shows i
 // encoded, decoded and kept several times over at every start.
 func outline(whole *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
 	crd := *whole
+	// With no manager at all, every field would conflict with a server-side apply of upstream's definition.
+	crd.ManagedFields = []metav1.ManagedFieldsEntry{{
+		Manager: "proa", Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: apiextensionsv1.SchemeGroupVersion.String(),
+		FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:group":{}}}`),
+	}}
 	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
 	for i := range crd.Spec.Versions {
 		crd.Spec.Versions[i].Schema = &apiextensionsv1.CustomResourceValidation{
