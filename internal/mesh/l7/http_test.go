@@ -230,3 +230,16 @@ func TestAGRPCClientGetsAnswersAndErrors(t *testing.T) {
 	r.route()
 	r.want(check(""), "code = Unimplemented")
 }
+
+func TestAServerMayCloseIdleConnections(t *testing.T) {
+	r := newRig(t)
+	server := httptest.NewServer(echo("a"))
+	defer server.Close()
+	r.route(route.Rule{Backends: r.cluster("a", route.Cluster{Endpoints: []route.Endpoint{{Address: server.Listener.Addr().String()}}})})
+	for range 20 {
+		r.want(r.get("/"), "status=200")
+		server.CloseClientConnections()
+		r.want(r.send("POST", "/", strings.NewReader("x")), "status=200")
+		server.CloseClientConnections()
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ const patience = time.Second
 // its own: whoever takes it from the pool owns it until close.
 type upstream1 struct {
 	conn, socket net.Conn
+	poller       syscall.RawConn // of the socket, if it has one
 	name         string
 	in           *bufio.Reader
 	out          *bufio.Writer
@@ -67,6 +69,9 @@ func (e *endpoint) send1(a attempt, held slot) (response, error) {
 	}
 	u := &upstream1{conn: conn, socket: socket, name: name, out: bufio.NewWriter(conn)}
 	u.in = bufio.NewReader(u)
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		u.poller, _ = tcp.SyscallConn()
+	}
 	return u.exchange(a, held)
 }
 
@@ -105,7 +110,7 @@ func (u *upstream1) roundTrip() (http1.Head, error) {
 	a := &u.attempt
 	u.writeHead()
 	if a.whole {
-		if err := writeContent(u.out, *a); err != nil {
+		if err := u.writeAndAwait(); err != nil {
 			return http1.Head{}, err
 		}
 	} else {
@@ -131,6 +136,27 @@ func (u *upstream1) roundTrip() (http1.Head, error) {
 			return head, nil
 		}
 	}
+}
+
+// writeAndAwait sends a whole request and waits until there is something to
+// read, which saves a read that would find nothing. The poller reports only
+// what comes after the wait has begun, so the request is written inside it.
+func (u *upstream1) writeAndAwait() (err error) {
+	written := false
+	if u.poller != nil && u.requests > 1 {
+		// What ends the wait early, such as the alarm, the next Read meets again.
+		_ = u.poller.Read(func(uintptr) bool {
+			if written {
+				return true
+			}
+			written, err = true, writeContent(u.out, u.attempt)
+			return err != nil
+		})
+	}
+	if !written {
+		err = writeContent(u.out, u.attempt)
+	}
+	return err
 }
 
 func (u *upstream1) writeHead() {
