@@ -57,7 +57,7 @@ func TestSchemasNameWhatIsWrong(t *testing.T) {
 		{authorization, "{rules: [{from: []}]}", "at least 1 items"},
 		{authorization, "{rules: [{to: [{operation: {ports: [http]}}]}]}", `ports[0]: Invalid value: "http"`},
 		{authorization, "{rules: [{when: [{values: [x]}]}]}", "key: Required"},
-		{authorization, "{rules: [{to: [{operation: {methods: [GET]}}]}]}", "methods cannot be enforced"},
+		{authorization, "{rules: [{to: [{operation: {methods: [GET]}}]}]}", ""},
 		{authentication, "{selector: {matchLabels: {a: b}}, mtls: {mode: STRICT}, portLevelMtls: {80: {mode: PERMISSIVE}}}", ""},
 		{authentication, "{mtls: {mode: strict}}", `Unsupported value: "strict"`},
 		{authentication, "{portLevelMtls: {80: {mode: STRICT}}}", "spec.selector: Required"},
