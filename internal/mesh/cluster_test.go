@@ -73,7 +73,7 @@ func startCluster(t testing.TB, enforces bool) *cluster {
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "plain"}}),
 		istio: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 			kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
-			kinds.RequestAuthentications: "RequestAuthenticationList",
+			kinds.RequestAuthentications: "RequestAuthenticationList", kinds.ServiceEntries: "ServiceEntryList", kinds.WorkloadEntries: "WorkloadEntryList",
 		}),
 	}
 	t.Cleanup(func() {
@@ -99,7 +99,7 @@ func (c *cluster) start() {
 		NodeIPs: c.Config.NodeIPs, ServiceCIDRs: c.Config.ServiceCIDRs, ClusterCIDRs: c.Config.ClusterCIDRs, PodCIDRs: c.Config.PodCIDRs,
 	}, factory, log)
 	control := controlplane.New(controlplane.Config{PKIDir: c.dir, RunDir: c.dir, NodeName: "node", Domain: "cluster.local"}, c.api, c.istio, factory, log)
-	cfg := enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR)}
+	cfg := enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR), DNS: dnsIP}
 	runs := []func(context.Context) error{services.Run, control.Run}
 	if c.enforces {
 		c.policies = policy.New("node", c.Network, nil, factory, log)

@@ -77,6 +77,7 @@ func (p *Policy) addComponentRoles() {
 		recordEvents(),
 		allow(read, core, "namespaces nodes pods serviceaccounts services"),
 		allow(read, core, "secrets", "cacerts"), allow(read, core, "configmaps", "istio"),
+		allow(read, "networking.istio.io", "serviceentries workloadentries"),
 		allow(change, core, "pods/status"),
 		allow(read, discovery, "endpointslices"),
 		allow(read, "security.istio.io", "*"),

@@ -26,7 +26,11 @@ const (
 	OutboundPort  = 15001
 	PlaintextPort = 15006
 	HBONEPort     = 15008
+	DNSPort       = 15053 // UDP
 )
+
+// DNSServerPort is where the captured queries were going.
+const DNSServerPort = 53
 
 // The marks on the proxy's sockets, which the rules let pass.
 const (
@@ -59,18 +63,27 @@ func Prepare(namespace string) error {
 	})
 }
 
-// Redirect sends a prepared pod's connections to the proxy, except those with
-// probeSource, the node itself. Connections that were open are reset by their
-// next packet. A gateway keeps those that it receives, and those that it makes
-// to the addresses given to SetDirect.
-func Redirect(namespace string, probeSource netip.Addr, gateway bool) error {
+// Rules say which of a pod's traffic is the proxy's: its TCP, and its UDP to DNS.
+type Rules struct {
+	// ProbeSource is the node itself, whose connections are left alone.
+	ProbeSource netip.Addr
+	// DNS is the cluster's. Queries are captured only if it is of IPv4.
+	DNS netip.Addr
+	// A Gateway keeps the connections that it receives, and those that it makes
+	// to the addresses given to SetDirect.
+	Gateway bool
+}
+
+// Redirect sends a prepared pod's connections to the proxy. Those that were open
+// are reset by their next packet.
+func Redirect(namespace string, rules Rules) error {
 	return inPod(namespace, "install capture rules", func() error {
 		return nft.Write(func(table *nft.Table) {
 			table.Create()
-			if gateway {
+			if rules.Gateway {
 				table.NeedMap(direct())
 			}
-			for _, chain := range chains(probeSource, gateway) {
+			for _, chain := range rules.chains() {
 				table.SetChain(chain)
 			}
 		})
@@ -104,8 +117,8 @@ func Remove(namespace string) error {
 	})
 }
 
-func chains(probeSource netip.Addr, gateway bool) []nft.Chain {
-	probes := netip.PrefixFrom(probeSource, probeSource.BitLen())
+func (r Rules) chains() []nft.Chain {
+	probes := netip.PrefixFrom(r.ProbeSource, r.ProbeSource.BitLen())
 	inbound := []nft.Rule{
 		nft.All(nft.From(probes), nft.Accept()),
 		nft.All(nft.TCP(), nft.Not(nft.ToPort(HBONEPort)), nft.Redirect(PlaintextPort)),
@@ -115,7 +128,10 @@ func chains(probeSource netip.Addr, gateway bool) []nft.Chain {
 		nft.All(nft.ToLocal(), nft.Accept()),
 		nft.All(nft.To(probes), nft.Accept()),
 	}
-	if gateway {
+	if r.DNS.Is4() {
+		outbound = append(outbound, nft.All(nft.To(netip.PrefixFrom(r.DNS, r.DNS.BitLen())), nft.Protocol(unix.IPPROTO_UDP), nft.ToPort(DNSServerPort), nft.Redirect(DNSPort)))
+	}
+	if r.Gateway {
 		listed := nft.Rule{nft.V4.Destination(1), &expr.Lookup{SourceRegister: 1, SetName: direct().Name}}
 		inbound, outbound = nil, append(outbound, nft.All(nft.V4.Match(), listed, nft.Not(nft.ToPort(HBONEPort)), nft.Accept()))
 	}

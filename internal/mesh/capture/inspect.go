@@ -2,7 +2,6 @@ package capture
 
 import (
 	"errors"
-	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
@@ -14,13 +13,13 @@ import (
 )
 
 // Intact reports whether the kernel has all that Prepare and Redirect gave it.
-func Intact(namespace string, gateway bool) (intact bool, err error) {
+func Intact(namespace string, want Rules) (intact bool, err error) {
 	err = inPod(namespace, "read capture", func() error {
 		have, chainsErr := ruleCounts()
 		rules, rulesErr := netlink.RuleListFiltered(unix.AF_INET, deliveryRule(), netlink.RT_FILTER_TABLE)
 		routes, routesErr := netlink.RouteListFiltered(unix.AF_INET, deliveryRoute(), netlink.RT_FILTER_TABLE)
 		intact = len(rules) > 0 && len(routes) > 0 &&
-			!slices.ContainsFunc(chains(netip.IPv4Unspecified(), gateway), func(c nft.Chain) bool { return have[c.Name] != len(c.Rules) })
+			!slices.ContainsFunc(want.chains(), func(c nft.Chain) bool { return have[c.Name] != len(c.Rules) })
 		return errors.Join(chainsErr, rulesErr, routesErr)
 	})
 	return intact, err

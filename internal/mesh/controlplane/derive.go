@@ -27,6 +27,7 @@ type derived struct {
 	policies    *model.Policies
 	compiled    sets.Set[*unstructured.Unstructured] // what policies was made from
 	meshConfig  string                               // likewise
+	entries     model.Entries
 	backends    map[string]map[netip.Addr]*workloadpb.PortList
 	memberships map[netip.Addr]model.Membership   // backends, the other way round
 	fronts      map[string]map[string]model.Front // by namespace and name
@@ -41,11 +42,14 @@ func newDerived(domain string) derived {
 func (v *view) derive(inputs []input) xds.Change {
 	change := xds.Change{}
 	pods, services, addresses := sets.New[cache.ObjectName](), sets.New[cache.ObjectName](), sets.New[netip.Addr]()
-	everything := false
+	everything, entries := false, false
 	for _, in := range inputs {
 		switch {
 		case in.pod.Name != "":
 			pods.Insert(in.pod)
+			entries = entries || v.derived.entries.Selecting[in.pod.Namespace]
+		case in.entries:
+			entries = true
 		case in.service.Name != "":
 			services.Insert(in.service)
 		case in.address != "":
@@ -55,6 +59,9 @@ func (v *view) derive(inputs []input) xds.Change {
 		case in.everything, v.derivePolicies(change):
 			everything = true
 		}
+	}
+	if everything || entries {
+		v.deriveEntries(change)
 	}
 	if everything {
 		pods.Insert(names(typed[*corev1.Pod](v.pods.GetStore().List()))...)
@@ -108,6 +115,22 @@ func (v *view) derivePolicies(change xds.Change) (changed bool) {
 		change[xds.Key{Type: wire.AuthorizationType, Name: name}] = policy
 	}
 	return true
+}
+
+func (v *view) deriveEntries(change xds.Change) {
+	for name := range v.derived.entries.Resources {
+		change[addressKey(name)] = nil
+	}
+	all := func(kind *policyKind) []*unstructured.Unstructured {
+		return typed[*unstructured.Unstructured](kind.informer.GetStore().List())
+	}
+	pods := func(namespace string) []*corev1.Pod {
+		return indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, namespace)
+	}
+	v.derived.entries = model.NewEntries(all(v.serviceEntries), all(v.workloadEntries), pods, v.derived.policies)
+	for name, service := range v.derived.entries.Resources {
+		change[addressKey(name)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: service}}
+	}
 }
 
 func (v *view) passage(object metav1.Object, traffic waypoint.Traffic) model.Passage {

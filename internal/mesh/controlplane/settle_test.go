@@ -39,7 +39,7 @@ func startView(t *testing.T) (*view, *dynamicfake.FakeDynamicClient, *watch.Fake
 	})
 	istio := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 		kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
-		kinds.RequestAuthentications: "RequestAuthenticationList",
+		kinds.RequestAuthentications: "RequestAuthenticationList", kinds.ServiceEntries: "ServiceEntryList", kinds.WorkloadEntries: "WorkloadEntryList",
 	})
 	events := watch.NewFake()
 	istio.PrependWatchReactor(kinds.AuthorizationPolicies.Resource, clienttesting.DefaultWatchReactor(events, nil))

@@ -30,27 +30,28 @@ const byAddress = "mesh.address"
 // An input is something that resources are derived from. Only one field is set,
 // and none for the policies, which are compiled together.
 type input struct {
-	pod, service      cache.ObjectName
-	address           string
-	trust, everything bool
+	pod, service               cache.ObjectName
+	address                    string
+	trust, entries, everything bool
 }
 
 // view keeps the store equal to what the caches imply.
 type view struct {
-	client            kubernetes.Interface
-	pods, services    cache.SharedIndexInformer
-	namespaces, nodes cache.SharedIndexInformer
-	slices            endpoint.Slices
-	authorizations    *policyKind
-	authentications   *policyKind
-	requests          *policyKind
-	secret, configMap cache.SharedIndexInformer // made when the control plane wakes
-	builtIn           *ca.Signer                // likewise
-	signer            atomic.Pointer[ca.Signer]
-	log               *slog.Logger
-	informing         sync.WaitGroup
-	changed           *changes.Set[input]
-	store             *xds.Store
+	client                          kubernetes.Interface
+	pods, services                  cache.SharedIndexInformer
+	namespaces, nodes               cache.SharedIndexInformer
+	slices                          endpoint.Slices
+	authorizations                  *policyKind
+	authentications                 *policyKind
+	requests                        *policyKind
+	serviceEntries, workloadEntries *policyKind
+	secret, configMap               cache.SharedIndexInformer // made when the control plane wakes
+	builtIn                         *ca.Signer                // likewise
+	signer                          atomic.Pointer[ca.Signer]
+	log                             *slog.Logger
+	informing                       sync.WaitGroup
+	changed                         *changes.Set[input]
+	store                           *xds.Store
 
 	mu       sync.Mutex
 	derived  derived
@@ -69,6 +70,8 @@ func newView(domain string, client kubernetes.Interface, istio dynamic.Interface
 		authentications: &policyKind{client: istio, resource: kinds.PeerAuthentications},
 		requests:        &policyKind{client: istio, resource: kinds.RequestAuthentications},
 		log:             log,
+		serviceEntries:  &policyKind{client: istio, resource: kinds.ServiceEntries},
+		workloadEntries: &policyKind{client: istio, resource: kinds.WorkloadEntries},
 		changed:         changes.NewSet[input](),
 		store:           xds.NewStore(),
 		derived:         newDerived(domain),
@@ -104,12 +107,17 @@ func (v *view) watch(ctx context.Context) {
 	changes.WatchPart(v.nodes, model.LocalityOf, func() { v.changed.Add(input{everything: true}) })
 	changes.Watch(v.slices.Informer, func(s *discoveryv1.EndpointSlice) { v.changed.Add(input{service: endpoint.ServiceOf(s)}) })
 	v.watchSettings(ctx)
-	for _, kind := range v.policyKinds() {
+	inform := func(kind *policyKind, feeds input) {
 		byNamespace := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 		kind.informer = dynamicinformer.NewFilteredDynamicInformer(kind.client, kind.resource, corev1.NamespaceAll, 0, byNamespace, nil).Informer()
-		changes.Watch(kind.informer, func(*unstructured.Unstructured) { v.changed.Add(input{}) })
+		changes.Watch(kind.informer, func(*unstructured.Unstructured) { v.changed.Add(feeds) })
 		v.informing.Go(func() { kind.informer.RunWithContext(ctx) })
 	}
+	for _, kind := range v.policyKinds() {
+		inform(kind, input{})
+	}
+	inform(v.serviceEntries, input{entries: true})
+	inform(v.workloadEntries, input{entries: true})
 }
 
 func (v *view) policyKinds() []*policyKind {
@@ -121,6 +129,7 @@ func (v *view) load(ctx context.Context, root *pki.Authority) error {
 	v.builtIn = ca.SelfSigned(root)
 	if !cache.WaitFor(ctx, "", v.pods.HasSyncedChecker(), v.services.HasSyncedChecker(), v.slices.Informer.HasSyncedChecker(),
 		v.namespaces.HasSyncedChecker(), v.nodes.HasSyncedChecker(), v.secret.HasSyncedChecker(), v.configMap.HasSyncedChecker(), v.requests.informer.HasSyncedChecker(),
+		v.serviceEntries.informer.HasSyncedChecker(), v.workloadEntries.informer.HasSyncedChecker(),
 		v.authorizations.informer.HasSyncedChecker(), v.authentications.informer.HasSyncedChecker()) {
 		return ctx.Err()
 	}

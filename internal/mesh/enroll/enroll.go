@@ -40,6 +40,7 @@ type Config struct {
 	RunDir      string     // holds the pods' records, the sockets and the proxy's lock
 	LogDir      string     // the proxy writes proxy.log here
 	ProbeSource netip.Addr // the source of the node's own connections to pods: podnet.Gateway
+	DNS         netip.Addr // the cluster's; if it is of IPv4, the proxy sees the queries to it first
 	// Moved, if set, is called when Captured changes for a pod, before the move goes on.
 	Moved func() error
 }

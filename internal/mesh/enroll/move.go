@@ -166,7 +166,7 @@ func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
 	if err := n.handover.Add(ctx, s.handover()); err != nil {
 		return err
 	}
-	if err := capture.Redirect(s.NetNS, n.cfg.ProbeSource, s.Gateway); err != nil {
+	if err := capture.Redirect(s.NetNS, n.rules(s)); err != nil {
 		return err
 	}
 	if err := n.noteCapture(s, true); err != nil {

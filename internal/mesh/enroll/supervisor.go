@@ -107,8 +107,9 @@ func (s *supervisor) current() (int, error) {
 }
 
 func (s *supervisor) start() (pid int, err error) {
+	dns, _ := s.cfg.DNS.MarshalText() // cannot fail
 	cmd := daemon.Command(proxyRole, "--node", s.cfg.NodeName, "--run-dir", s.cfg.RunDir, "--log-dir", s.cfg.LogDir,
-		"--metrics", netip.AddrPortFrom(s.cfg.ProbeSource, metricsPort).String())
+		"--dns", string(dns), "--metrics", netip.AddrPortFrom(s.cfg.ProbeSource, metricsPort).String())
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}

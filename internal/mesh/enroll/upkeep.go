@@ -38,8 +38,12 @@ func (n *Node) keepUp(s *sandbox) (err error) {
 	return nil
 }
 
+func (n *Node) rules(s *sandbox) capture.Rules {
+	return capture.Rules{ProbeSource: n.cfg.ProbeSource, DNS: n.cfg.DNS, Gateway: s.Gateway}
+}
+
 func (n *Node) repair(s *sandbox) error {
-	if intact, err := capture.Intact(s.NetNS, s.Gateway); intact || err != nil {
+	if intact, err := capture.Intact(s.NetNS, n.rules(s)); intact || err != nil {
 		return err
 	}
 	n.log.Warn("a pod's capture rules were changed; writing them again", "pod", s.Namespace+"/"+s.Name)
@@ -47,7 +51,7 @@ func (n *Node) repair(s *sandbox) error {
 		return err
 	}
 	s.direct = nil
-	return capture.Redirect(s.NetNS, n.cfg.ProbeSource, s.Gateway)
+	return capture.Redirect(s.NetNS, n.rules(s))
 }
 
 // outsiders returns the addresses of the cluster's pods that are neither in the

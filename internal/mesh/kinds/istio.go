@@ -66,12 +66,12 @@ var istioKinds = []kind{
 	{
 		name: "ServiceEntry", short: "se", resource: ServiceEntries, also: oldNetworking, schema: withSpec(&networking.ServiceEntry{}),
 		columns:  []column{text("Hosts", ".spec.hosts"), text("Location", ".spec.location"), text("Resolution", ".spec.resolution")},
-		warnings: inert("its node proxies do not use it: connections go to the address that was dialled, and its hosts get no DNS records"),
+		warnings: model.EntryWarnings,
 	},
 	{
 		name: "WorkloadEntry", short: "we", resource: WorkloadEntries, also: oldNetworking, schema: withSpec(&networking.WorkloadEntry{}),
 		columns:  []column{text("Address", ".spec.address")},
-		warnings: inert("sends no traffic to it; list the address in an EndpointSlice"),
+		warnings: model.WorkloadEntryWarnings,
 	},
 	{
 		name: "WorkloadGroup", short: "wg", resource: istioResource("networking", "v1", "workloadgroups"), also: oldNetworking, schema: withSpec(&networking.WorkloadGroup{}),

@@ -16,6 +16,8 @@ type directory struct {
 	workloads index[netip.Addr, *workloadpb.Workload]
 	services  index[netip.Addr, *workloadpb.Service]
 	backends  index[servicePort, backend]
+	entries   index[netip.Addr, *workloadpb.Service]
+	hosts     index[string, *workloadpb.Service] // the same entries
 
 	policies map[string]*securitypb.Authorization
 	ambient  index[string, *securitypb.Authorization] // those that need no mention, by namespace; "" is all
@@ -57,6 +59,8 @@ func newDirectory() *directory {
 		workloads: index[netip.Addr, *workloadpb.Workload]{},
 		services:  index[netip.Addr, *workloadpb.Service]{},
 		backends:  index[servicePort, backend]{},
+		entries:   index[netip.Addr, *workloadpb.Service]{},
+		hosts:     index[string, *workloadpb.Service]{},
 		policies:  map[string]*securitypb.Authorization{},
 		ambient:   index[string, *securitypb.Authorization]{},
 	}
@@ -88,9 +92,14 @@ func replace[T any](resources map[string]*T, name string, resource *T, reindex f
 }
 
 func (d *directory) indexAddress(resource *workloadpb.Address, present bool) {
+	services := d.services
+	if service := resource.GetService(); service.GetEntry() != nil {
+		services = d.entries
+		d.hosts.set(service.Hostname, service, present)
+	}
 	for _, network := range resource.GetService().GetAddresses() {
 		if address, ok := netip.AddrFromSlice(network.Address); ok {
-			d.services.set(address, resource.GetService(), present)
+			services.set(address, resource.GetService(), present)
 		}
 	}
 	workload := resource.GetWorkload()

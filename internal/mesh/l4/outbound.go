@@ -22,6 +22,9 @@ func (p *pod) outbound(app *net.TCPConn) {
 	f := &flow{direction: outbound, source: party{address: remoteAddress(app)}}
 	p.carry(f, func() error {
 		target, err := originalDestination(app)
+		if err == nil {
+			target, err = p.redirect(f, target)
+		}
 		if err != nil {
 			return resetOn(err, app)
 		}
@@ -53,7 +56,7 @@ func (p *pod) route(f *flow, target netip.AddrPort) (neighbour *pod, err error) 
 	defer p.proxy.mu.RUnlock()
 	to, err := p.proxy.directory.resolve(p.described, target)
 	f.source.workload, f.destination = p.described, party{address: to.address, workload: to.workload}
-	f.service, f.onward = to.service, to.onward
+	f.service, f.onward = cmp.Or(f.service, to.service), to.onward
 	// Of this node's pods the proxy knows better, and sooner, than the control plane.
 	switch local := p.proxy.local[to.address.Addr()]; {
 	case target.Addr().IsLoopback():

@@ -40,6 +40,7 @@ type pod struct {
 	credential *ca.Credential
 	tunnels    *hbone.Pool
 	listeners  map[*net.TCPListener]func(*net.TCPConn)
+	names      *net.UDPConn // nil if DNS is not captured
 
 	ctx     context.Context // ends the pod's connections
 	cancel  context.CancelCauseFunc
@@ -61,7 +62,12 @@ func newPod(proxy *proxy, workload zds.Workload, ns *namespace) *pod {
 	return p
 }
 
-func (p *pod) listen() error {
+func (p *pod) listen() (err error) {
+	if p.proxy.cfg.DNS.Is4() {
+		if p.names, err = p.udp(netip.AddrPortFrom(loopback, capture.DNSPort)); err != nil {
+			return fmt.Errorf("%w; a pod in the mesh must leave UDP port 15053 free", err)
+		}
+	}
 	for address, handle := range map[netip.AddrPort]func(*net.TCPConn){
 		netip.AddrPortFrom(loopback, capture.OutboundPort):      p.outbound,
 		netip.AddrPortFrom(p.ns.address, capture.PlaintextPort): p.inboundPlaintext,
@@ -83,6 +89,9 @@ func (p *pod) listen() error {
 }
 
 func (p *pod) serve() {
+	if p.names != nil {
+		go p.serveNames()
+	}
 	for listener, handle := range p.listeners {
 		p.running.Go(func() {
 			select {
@@ -135,6 +144,9 @@ func (p *pod) stopListening() {
 // close returns when the pod's sockets are closed.
 func (p *pod) close() {
 	p.stopListening()
+	if p.names != nil {
+		p.names.Close()
+	}
 	p.cancel(errRemoved)
 	p.running.Wait()
 	p.ns.close()

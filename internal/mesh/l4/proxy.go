@@ -41,8 +41,9 @@ import (
 // Config describes a node's proxy.
 type Config struct {
 	NodeName string
-	RunDir   string // holds the sockets of the node and of the control plane
-	Metrics  string // the address for Prometheus, if any
+	RunDir   string     // holds the sockets of the node and of the control plane
+	Metrics  string     // the address for Prometheus, if any
+	DNS      netip.Addr // the cluster's, if pods' queries to it are captured
 }
 
 type proxy struct {

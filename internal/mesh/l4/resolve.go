@@ -108,6 +108,9 @@ func (d *directory) serviceAt(workload *workloadpb.Workload, port uint16) *workl
 // lookUp finds the address of a host and a port: a Service's by the directory,
 // since the node does not use the cluster's DNS, and any other's by the node's.
 func (p *pod) lookUp(ctx context.Context, address string) (netip.AddrPort, error) {
+	if literal, err := netip.ParseAddrPort(address); err == nil {
+		return literal, nil
+	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return netip.AddrPort{}, err

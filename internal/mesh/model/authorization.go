@@ -103,6 +103,9 @@ func (a *authorization) selectPods(selector labels.Set) {
 // target leaves the policy to the waypoint or the gateway that it refers to.
 func (a *authorization) target(reference *istiotype.PolicyTargetReference, refuses bool) {
 	switch kind := reference.GetKind(); {
+	case kind == "ServiceEntry" && refuses:
+		a.warn("spec.targetRefs: no waypoint serves a ServiceEntry, so connections to the address of %q are refused; one without endpoints or addresses is not affected", reference.GetName())
+		a.targets = append(a.targets, target{kind, a.policy.Namespace, reference.GetName()})
 	case kind != "Service" && kind != "Gateway" && kind != "GatewayClass":
 		a.warn("spec.targetRefs: no proxy stands before a %s, so the policy has no effect on %q", kind, reference.GetName())
 	case kind == "GatewayClass" && a.policy.Namespace != RootNamespace:

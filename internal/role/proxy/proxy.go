@@ -41,6 +41,7 @@ func run(args []string) error {
 	flags.StringVar(&cfg.NodeName, "node", "", "the node's `name`")
 	flags.StringVar(&cfg.RunDir, "run-dir", "", "the `folder` with the node's sockets")
 	flags.StringVar(&cfg.Metrics, "metrics", "", "the `address` and port for Prometheus")
+	flags.TextVar(&cfg.DNS, "dns", cfg.DNS, "the `address` of the cluster's DNS")
 	logDir := flags.String("log-dir", "", "the `folder` for proxy.log")
 	if err := flags.Parse(args); err != nil {
 		return err

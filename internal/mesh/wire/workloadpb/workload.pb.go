@@ -167,7 +167,7 @@ func (x LoadBalancing_Scope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LoadBalancing_Scope.Descriptor instead.
 func (LoadBalancing_Scope) EnumDescriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7, 0}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type LoadBalancing_Mode int32
@@ -217,7 +217,7 @@ func (x LoadBalancing_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LoadBalancing_Mode.Descriptor instead.
 func (LoadBalancing_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7, 1}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{9, 1}
 }
 
 // An Address is the xDS resource for anything that has an IP address.
@@ -729,7 +729,9 @@ type Service struct {
 	Waypoint      *GatewayAddress        `protobuf:"bytes,7,opt,name=waypoint,proto3" json:"waypoint,omitempty"`
 	LoadBalancing *LoadBalancing         `protobuf:"bytes,8,opt,name=load_balancing,json=loadBalancing,proto3" json:"load_balancing,omitempty"`
 	// A policy depends on the waypoint, so without one there is no way in.
-	Guarded       bool `protobuf:"varint,1000,opt,name=guarded,proto3" json:"guarded,omitempty"`
+	Guarded bool `protobuf:"varint,1000,opt,name=guarded,proto3" json:"guarded,omitempty"`
+	// Set for a host of a ServiceEntry, which lists its endpoints itself.
+	Entry         *Entry `protobuf:"bytes,1001,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -820,6 +822,118 @@ func (x *Service) GetGuarded() bool {
 	return false
 }
 
+func (x *Service) GetEntry() *Entry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+type Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ExportTo      []string               `protobuf:"bytes,1,rep,name=export_to,json=exportTo,proto3" json:"export_to,omitempty"`
+	Ports         []*EntryPort           `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Entry) Reset() {
+	*x = Entry{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Entry) ProtoMessage() {}
+
+func (x *Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
+func (*Entry) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Entry) GetExportTo() []string {
+	if x != nil {
+		return x.ExportTo
+	}
+	return nil
+}
+
+func (x *Entry) GetPorts() []*EntryPort {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+type EntryPort struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Each an address or a name, and a port.
+	Endpoints     []string `protobuf:"bytes,2,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EntryPort) Reset() {
+	*x = EntryPort{}
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EntryPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EntryPort) ProtoMessage() {}
+
+func (x *EntryPort) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EntryPort.ProtoReflect.Descriptor instead.
+func (*EntryPort) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *EntryPort) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *EntryPort) GetEndpoints() []string {
+	if x != nil {
+		return x.Endpoints
+	}
+	return nil
+}
+
 // LoadBalancing prefers the backends that share most of these scopes with the client.
 type LoadBalancing struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -831,7 +945,7 @@ type LoadBalancing struct {
 
 func (x *LoadBalancing) Reset() {
 	*x = LoadBalancing{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +957,7 @@ func (x *LoadBalancing) String() string {
 func (*LoadBalancing) ProtoMessage() {}
 
 func (x *LoadBalancing) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[7]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +970,7 @@ func (x *LoadBalancing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadBalancing.ProtoReflect.Descriptor instead.
 func (*LoadBalancing) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{7}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LoadBalancing) GetRoutingPreference() []LoadBalancing_Scope {
@@ -882,7 +996,7 @@ type NetworkAddress struct {
 
 func (x *NetworkAddress) Reset() {
 	*x = NetworkAddress{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1008,7 @@ func (x *NetworkAddress) String() string {
 func (*NetworkAddress) ProtoMessage() {}
 
 func (x *NetworkAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[8]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1021,7 @@ func (x *NetworkAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkAddress.ProtoReflect.Descriptor instead.
 func (*NetworkAddress) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{8}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NetworkAddress) GetAddress() []byte {
@@ -926,7 +1040,7 @@ type PortList struct {
 
 func (x *PortList) Reset() {
 	*x = PortList{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1052,7 @@ func (x *PortList) String() string {
 func (*PortList) ProtoMessage() {}
 
 func (x *PortList) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[9]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1065,7 @@ func (x *PortList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortList.ProtoReflect.Descriptor instead.
 func (*PortList) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{9}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PortList) GetPorts() []*Port {
@@ -971,7 +1085,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1097,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[10]
+	mi := &file_mesh_wire_workloadpb_workload_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1110,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{10}
+	return file_mesh_wire_workloadpb_workload_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Port) GetServicePort() uint32 {
@@ -1058,7 +1172,7 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\"6\n" +
 	"\bLocality\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
-	"\x04zone\x18\x02 \x01(\tR\x04zone\"\xde\x02\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\"\x8c\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1a\n" +
@@ -1067,7 +1181,14 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\x05ports\x18\x05 \x03(\v2\x14.istio.workload.PortR\x05ports\x12:\n" +
 	"\bwaypoint\x18\a \x01(\v2\x1e.istio.workload.GatewayAddressR\bwaypoint\x12D\n" +
 	"\x0eload_balancing\x18\b \x01(\v2\x1d.istio.workload.LoadBalancingR\rloadBalancing\x12\x19\n" +
-	"\aguarded\x18\xe8\a \x01(\bR\aguarded\"\x93\x02\n" +
+	"\aguarded\x18\xe8\a \x01(\bR\aguarded\x12,\n" +
+	"\x05entry\x18\xe9\a \x01(\v2\x15.istio.workload.EntryR\x05entry\"U\n" +
+	"\x05Entry\x12\x1b\n" +
+	"\texport_to\x18\x01 \x03(\tR\bexportTo\x12/\n" +
+	"\x05ports\x18\x02 \x03(\v2\x19.istio.workload.EntryPortR\x05ports\"A\n" +
+	"\tEntryPort\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1c\n" +
+	"\tendpoints\x18\x02 \x03(\tR\tendpoints\"\x93\x02\n" +
 	"\rLoadBalancing\x12R\n" +
 	"\x12routing_preference\x18\x01 \x03(\x0e2#.istio.workload.LoadBalancing.ScopeR\x11routingPreference\x126\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\".istio.workload.LoadBalancing.ModeR\x04mode\">\n" +
@@ -1111,7 +1232,7 @@ func file_mesh_wire_workloadpb_workload_proto_rawDescGZIP() []byte {
 }
 
 var file_mesh_wire_workloadpb_workload_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_mesh_wire_workloadpb_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_mesh_wire_workloadpb_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_mesh_wire_workloadpb_workload_proto_goTypes = []any{
 	(Role)(0),                  // 0: istio.workload.Role
 	(TunnelProtocol)(0),        // 1: istio.workload.TunnelProtocol
@@ -1124,36 +1245,40 @@ var file_mesh_wire_workloadpb_workload_proto_goTypes = []any{
 	(*NamespacedHostname)(nil), // 8: istio.workload.NamespacedHostname
 	(*Locality)(nil),           // 9: istio.workload.Locality
 	(*Service)(nil),            // 10: istio.workload.Service
-	(*LoadBalancing)(nil),      // 11: istio.workload.LoadBalancing
-	(*NetworkAddress)(nil),     // 12: istio.workload.NetworkAddress
-	(*PortList)(nil),           // 13: istio.workload.PortList
-	(*Port)(nil),               // 14: istio.workload.Port
-	nil,                        // 15: istio.workload.Workload.ServicesEntry
+	(*Entry)(nil),              // 11: istio.workload.Entry
+	(*EntryPort)(nil),          // 12: istio.workload.EntryPort
+	(*LoadBalancing)(nil),      // 13: istio.workload.LoadBalancing
+	(*NetworkAddress)(nil),     // 14: istio.workload.NetworkAddress
+	(*PortList)(nil),           // 15: istio.workload.PortList
+	(*Port)(nil),               // 16: istio.workload.Port
+	nil,                        // 17: istio.workload.Workload.ServicesEntry
 }
 var file_mesh_wire_workloadpb_workload_proto_depIdxs = []int32{
 	5,  // 0: istio.workload.Address.workload:type_name -> istio.workload.Workload
 	10, // 1: istio.workload.Address.service:type_name -> istio.workload.Service
 	1,  // 2: istio.workload.Workload.tunnel_protocol:type_name -> istio.workload.TunnelProtocol
 	7,  // 3: istio.workload.Workload.waypoint:type_name -> istio.workload.GatewayAddress
-	15, // 4: istio.workload.Workload.services:type_name -> istio.workload.Workload.ServicesEntry
+	17, // 4: istio.workload.Workload.services:type_name -> istio.workload.Workload.ServicesEntry
 	9,  // 5: istio.workload.Workload.locality:type_name -> istio.workload.Locality
 	0,  // 6: istio.workload.Workload.role:type_name -> istio.workload.Role
 	7,  // 7: istio.workload.Workload.serves:type_name -> istio.workload.GatewayAddress
 	6,  // 8: istio.workload.Workload.fence:type_name -> istio.workload.Fence
 	8,  // 9: istio.workload.GatewayAddress.hostname:type_name -> istio.workload.NamespacedHostname
-	12, // 10: istio.workload.Service.addresses:type_name -> istio.workload.NetworkAddress
-	14, // 11: istio.workload.Service.ports:type_name -> istio.workload.Port
+	14, // 10: istio.workload.Service.addresses:type_name -> istio.workload.NetworkAddress
+	16, // 11: istio.workload.Service.ports:type_name -> istio.workload.Port
 	7,  // 12: istio.workload.Service.waypoint:type_name -> istio.workload.GatewayAddress
-	11, // 13: istio.workload.Service.load_balancing:type_name -> istio.workload.LoadBalancing
-	2,  // 14: istio.workload.LoadBalancing.routing_preference:type_name -> istio.workload.LoadBalancing.Scope
-	3,  // 15: istio.workload.LoadBalancing.mode:type_name -> istio.workload.LoadBalancing.Mode
-	14, // 16: istio.workload.PortList.ports:type_name -> istio.workload.Port
-	13, // 17: istio.workload.Workload.ServicesEntry.value:type_name -> istio.workload.PortList
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	13, // 13: istio.workload.Service.load_balancing:type_name -> istio.workload.LoadBalancing
+	11, // 14: istio.workload.Service.entry:type_name -> istio.workload.Entry
+	12, // 15: istio.workload.Entry.ports:type_name -> istio.workload.EntryPort
+	2,  // 16: istio.workload.LoadBalancing.routing_preference:type_name -> istio.workload.LoadBalancing.Scope
+	3,  // 17: istio.workload.LoadBalancing.mode:type_name -> istio.workload.LoadBalancing.Mode
+	16, // 18: istio.workload.PortList.ports:type_name -> istio.workload.Port
+	15, // 19: istio.workload.Workload.ServicesEntry.value:type_name -> istio.workload.PortList
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_mesh_wire_workloadpb_workload_proto_init() }
@@ -1171,7 +1296,7 @@ func file_mesh_wire_workloadpb_workload_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesh_wire_workloadpb_workload_proto_rawDesc), len(file_mesh_wire_workloadpb_workload_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,48 @@
+package mesh_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"testing"
+
+	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/network/nettest"
+)
+
+// dnsIP has what a test serves there, if anything.
+var dnsIP = nettest.NodeIP
+
+func lookUp(t *testing.T, from nettest.Host, name string) (address netip.Addr) {
+	resolver := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return from.Dial("udp", netip.AddrPortFrom(dnsIP, 53).String())
+	}}
+	nettest.Await(t, "<nil>", func() string {
+		found, err := resolver.LookupNetIP(t.Context(), "ip4", name)
+		if err == nil {
+			address = found[0].Unmap()
+		}
+		return fmt.Sprint(err)
+	})
+	return address
+}
+
+func TestAServiceEntryGivesEndpointsAName(t *testing.T) {
+	c := newCluster(t)
+	c.Serve(t, 53)
+	c.Outside.Serve(t, 8080)
+	c.apply(kinds.WorkloadEntries, "mesh", fmt.Sprintf(`{address: %s, labels: {app: db}, ports: {sql: 8080}}`, nettest.OutsideIP))
+	c.apply(kinds.ServiceEntries, "mesh", `{hosts: [db.example], resolution: STATIC, ports: [{name: sql, number: 5432, targetPort: 9090}], workloadSelector: {labels: {app: db}}}`)
+	client, db := c.run("mesh", "client"), c.run("mesh", "db")
+	nettest.Expect(t, client.Ask("udp", netip.AddrPortFrom(dnsIP, 53).String()), "sees "+client.Address.String()) // passed on
+
+	address := netip.AddrPortFrom(lookUp(t, client, "DB.example."), 5432).String()
+	c.await(client, address, "sees "+nettest.NodeIP.String())
+	c.patchPod(db, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
+	c.await(client, address, sees(db, client))
+	c.awaitLog("dst.service=db.example", "dst.identity=spiffe://cluster.local/ns/mesh/sa/db")
+
+	c.apply(kinds.AuthorizationPolicies, "mesh", `{targetRefs: [{kind: ServiceEntry, name: policy}]}`)
+	c.awaitLogOf(client, address, "nothing can enforce")
+}
