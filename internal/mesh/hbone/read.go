@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/net/http2"
 )
@@ -46,6 +47,34 @@ func (s *Session) withStream(id uint32, f func(*Stream)) {
 	}
 }
 
+// passOn writes a small payload straight to a socket that waits for it, which
+// saves waking a goroutine. What the socket does not take at once stays in payload.
+func (s *Session) passOn(id uint32, payload *buffer) {
+	if payload.n == 0 || payload.n > defaultMaxFrame {
+		return
+	}
+	var socket syscall.RawConn
+	s.mu.Lock()
+	stream := s.streams[id]
+	// Only download can return the window, so it gets the payload that makes that due.
+	if stream != nil && len(stream.queue) == 0 && stream.err == nil && !stream.peerDone && stream.unreturned+payload.n < streamWindow/4 {
+		socket = stream.waiting
+	}
+	s.mu.Unlock()
+	if socket == nil {
+		return
+	}
+	n := 0
+	_ = socket.Write(func(fd uintptr) bool { // download meets any error again
+		n, _ = syscall.Write(int(fd), payload.data[:payload.n])
+		return true
+	})
+	if n > 0 {
+		payload.n = copy(payload.data[:], payload.data[n:payload.n])
+		stream.passed.Add(int64(n))
+	}
+}
+
 // readData passes the framer by, to decrypt into the buffer that is queued.
 func (s *Session) readData(header http2.FrameHeader) (err error) {
 	payload := takeBuffer()
@@ -65,14 +94,20 @@ func (s *Session) readData(header http2.FrameHeader) (err error) {
 		s.writeSoon(func() error { return s.writer.WriteWindowUpdate(0, credit) })
 	}
 	kept := false
-	s.withStream(header.StreamID, func(stream *Stream) {
+	s.passOn(header.StreamID, &payload)
+	s.mu.Lock()
+	if stream := s.streams[header.StreamID]; stream != nil {
 		if stream.unreturned += int(header.Length); stream.unreturned > streamWindow {
 			err = errFlowControl
 		} else if !stream.peerDone {
 			kept = stream.enqueue(payload)
 			stream.peerDone = header.Flags.Has(http2.FlagDataEndStream)
 		}
-	})
+		if payload.n > 0 || stream.peerDone {
+			stream.changed.Broadcast()
+		}
+	}
+	s.mu.Unlock()
 	if !kept {
 		payload.release()
 	}

@@ -46,7 +46,7 @@ func (st *Stream) Relay(ctx context.Context, conn Socket) (sent, received int64,
 		err = cause
 	}
 	<-uploaded
-	return sent, received, cmp.Or(err, uploadErr)
+	return sent, received + st.passed.Load(), cmp.Or(err, uploadErr)
 }
 
 // awaitUpload returns nil once the socket's last byte is on its way, or else
@@ -155,8 +155,12 @@ func (st *Stream) finish() error {
 // download copies from the tunnel to the socket. What arrived before a reset is
 // delivered first.
 func (st *Stream) download(conn Socket) (received int64, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
 	for {
-		b, err := st.dequeue()
+		b, err := st.dequeue(raw)
 		if errors.Is(err, errPeerDone) {
 			// This fails only if the socket is gone, which upload reports.
 			_ = conn.CloseWrite()
@@ -175,7 +179,7 @@ func (st *Stream) download(conn Socket) (received int64, err error) {
 
 var errPeerDone = errors.New("the peer has sent its last byte")
 
-func (st *Stream) dequeue() (buffer, error) {
+func (st *Stream) dequeue(socket syscall.RawConn) (buffer, error) {
 	st.session.mu.Lock()
 	defer st.session.mu.Unlock()
 	for len(st.queue) == 0 {
@@ -184,7 +188,9 @@ func (st *Stream) dequeue() (buffer, error) {
 		} else if st.err != nil {
 			return buffer{}, st.err
 		}
+		st.waiting = socket
 		st.changed.Wait()
+		st.waiting = nil
 	}
 	b := st.queue[0]
 	st.queue, st.queued = append(st.queue[:0], st.queue[1:]...), st.queued-b.n

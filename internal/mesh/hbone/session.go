@@ -6,6 +6,7 @@
 //
 //	socket -> Stream.upload -> Session.write -> TLS
 //	TLS -> Session.readData -> the stream's queue -> Stream.download -> socket
+//	TLS -> Session.readData -> socket, for a small frame that it takes at once
 //
 // A session's reader never waits for a socket or for the writer, so a stalled
 // stream holds up no other. A stream's queue is bounded by its window, and an

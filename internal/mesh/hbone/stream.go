@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -32,14 +34,16 @@ type Stream struct {
 
 	session *Session
 	id      uint32
+	passed  atomic.Int64 // bytes that the reader wrote to the socket
 
 	// Guarded by the session's lock.
 	changed    sync.Cond
 	status     int   // of the response
 	window     int64 // what may still be sent
 	queue      []buffer
-	queued     int // bytes in the queue
-	unreturned int // received, and not yet given back to the peer's window
+	queued     int             // bytes in the queue
+	unreturned int             // received, and not yet given back to the peer's window
+	waiting    syscall.RawConn // the socket, while download has nothing for it
 	done       bool
 	peerDone   bool
 	reset      bool // no RST_STREAM is owed

@@ -22,8 +22,10 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	istioca "istio.io/api/security/v1alpha1"
@@ -63,6 +65,7 @@ type proxy struct {
 	predecessor *succession
 	inherited   map[heirloom]*net.TCPListener
 	leaveOffice func()
+	tidy        *time.Timer
 
 	successors    chan succession
 	retiring      context.Context
@@ -175,8 +178,18 @@ func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) (
 	}
 	p.pods[pod.UID], p.local[ns.address] = pod, pod
 	pod.serve()
+	p.tidySoon()
 	p.log.Info("pod added", "pod", pod.Namespace+"/"+pod.Name, "address", ns.address, "identity", pod.credential.ID.String())
 	return nil
+}
+
+// tidySoon gives back the memory that new pods' keys took to make, once they
+// have stopped coming. An idle proxy would otherwise keep it for minutes.
+func (p *proxy) tidySoon() {
+	if p.tidy != nil {
+		p.tidy.Stop()
+	}
+	p.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
 }
 
 // Delete implements zds.Proxy.
