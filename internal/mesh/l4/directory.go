@@ -1,8 +1,6 @@
 package l4
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -18,6 +16,8 @@ type directory struct {
 	workloads index[netip.Addr, *workloadpb.Workload]
 	services  index[netip.Addr, *workloadpb.Service]
 	backends  index[servicePort, backend]
+	entries   index[netip.Addr, *workloadpb.Service]
+	hosts     index[string, *workloadpb.Service] // the same entries
 
 	policies map[string]*securitypb.Authorization
 	ambient  index[string, *securitypb.Authorization] // those that need no mention, by namespace; "" is all
@@ -59,6 +59,8 @@ func newDirectory() *directory {
 		workloads: index[netip.Addr, *workloadpb.Workload]{},
 		services:  index[netip.Addr, *workloadpb.Service]{},
 		backends:  index[servicePort, backend]{},
+		entries:   index[netip.Addr, *workloadpb.Service]{},
+		hosts:     index[string, *workloadpb.Service]{},
 		policies:  map[string]*securitypb.Authorization{},
 		ambient:   index[string, *securitypb.Authorization]{},
 	}
@@ -90,9 +92,14 @@ func replace[T any](resources map[string]*T, name string, resource *T, reindex f
 }
 
 func (d *directory) indexAddress(resource *workloadpb.Address, present bool) {
+	services := d.services
+	if service := resource.GetService(); service.GetEntry() != nil {
+		services = d.entries
+		d.hosts.set(service.Hostname, service, present)
+	}
 	for _, network := range resource.GetService().GetAddresses() {
 		if address, ok := netip.AddrFromSlice(network.Address); ok {
-			d.services.set(address, resource.GetService(), present)
+			services.set(address, resource.GetService(), present)
 		}
 	}
 	workload := resource.GetWorkload()
@@ -117,20 +124,6 @@ func (d *directory) indexPolicy(policy *securitypb.Authorization, present bool) 
 	case securitypb.Scope_NAMESPACE:
 		d.ambient.set(policy.Namespace, policy, present)
 	}
-}
-
-// resolve picks a backend if target is a Service's, and otherwise leaves the
-// address as it is. The workload is nil if it is unknown.
-func (d *directory) resolve(target netip.AddrPort) (to backend, hostname string, err error) {
-	service := d.services.latest(target.Addr())
-	if service == nil {
-		return backend{d.workloads.latest(target.Addr()), target}, "", nil
-	}
-	backends := d.backends[servicePort{service.Namespace + "/" + service.Hostname, target.Port()}]
-	if len(backends) == 0 {
-		return backend{address: target}, service.Hostname, fmt.Errorf("the Service has no ready endpoint for port %d", target.Port())
-	}
-	return backends[rand.IntN(len(backends))], service.Hostname, nil
 }
 
 // policiesOf returns all that applies to a workload. One that is named but
