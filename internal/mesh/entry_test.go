@@ -46,3 +46,12 @@ func TestAServiceEntryGivesEndpointsAName(t *testing.T) {
 	c.apply(kinds.AuthorizationPolicies, "mesh", `{targetRefs: [{kind: ServiceEntry, name: policy}]}`)
 	c.awaitLogOf(client, address, "nothing can enforce")
 }
+
+func TestAPolicyOnAPlainEntryFailsClosed(t *testing.T) {
+	c := newCluster(t)
+	c.Serve(t, 53)
+	c.apply(kinds.ServiceEntries, "mesh", `{hosts: [api.example], resolution: NONE, ports: [{name: https, number: 443}]}`)
+	c.apply(kinds.AuthorizationPolicies, "mesh", `{targetRefs: [{kind: ServiceEntry, name: policy}]}`)
+	client := c.run("mesh", "client")
+	c.awaitLogOf(client, netip.AddrPortFrom(lookUp(t, client, "api.example."), 443).String(), "nothing can enforce")
+}

@@ -104,7 +104,7 @@ func (a *authorization) selectPods(selector labels.Set) {
 func (a *authorization) target(reference *istiotype.PolicyTargetReference, refuses bool) {
 	switch kind := reference.GetKind(); {
 	case kind == "ServiceEntry" && refuses:
-		a.warn("spec.targetRefs: no waypoint serves a ServiceEntry, so connections to the address of %q are refused; one without endpoints or addresses is not affected", reference.GetName())
+		a.warn("spec.targetRefs: no waypoint serves a ServiceEntry, so connections to the hosts of %q are refused, except for wildcards", reference.GetName())
 		a.targets = append(a.targets, target{kind, a.policy.Namespace, reference.GetName()})
 	case kind != "Service" && kind != "Gateway" && kind != "GatewayClass":
 		a.warn("spec.targetRefs: no proxy stands before a %s, so the policy has no effect on %q", kind, reference.GetName())

@@ -38,7 +38,7 @@ func EntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 			warnings = append(warnings, text)
 		}
 	}
-	warn(!redirects(&spec), "meshed pods reach these hosts as they would without the entry; proa does not restrict egress, nor apply routes or policies to it")
+	warn(!redirects(&spec), "meshed pods reach these hosts as they would without the entry; proa does not restrict egress, nor apply routes to it")
 	warn(redirects(&spec) && slices.ContainsFunc(spec.Hosts, unanswerable), "spec.hosts: a wildcard, or a name of the cluster's own, has no effect")
 	warn(len(endpoint.Parse(spec.Addresses...)) < len(spec.Addresses), "spec.addresses: a range has no effect")
 	warn(len(spec.SubjectAltNames) > 0, "spec.subjectAltNames cannot be checked, so connections to the entry's address are refused")
@@ -61,10 +61,12 @@ func NewEntries(services, workloads []*unstructured.Unstructured, pods func(name
 	e := Entries{Resources: map[string]*workloadpb.Service{}, Selecting: map[string]bool{}, taken: map[netip.Addr]bool{}}
 	for _, object := range slices.SortedFunc(slices.Values(services), olderFirst) {
 		var spec networking.ServiceEntry
-		if decodeSpec(object, &spec) != nil || !redirects(&spec) {
+		err, namespace := decodeSpec(object, &spec), object.GetNamespace()
+		// Even an entry that would change nothing gets an address then, at which it is refused.
+		guarded := len(spec.SubjectAltNames) > 0 || policies.targeted[target{"ServiceEntry", namespace, object.GetName()}]
+		if err != nil || !redirects(&spec) && !guarded {
 			continue
 		}
-		namespace := object.GetNamespace()
 		if selector := spec.WorkloadSelector; selector != nil {
 			e.Selecting[namespace] = true
 			spec.Endpoints = selected(namespace, selector.Labels, workloads, pods(namespace))
@@ -73,7 +75,7 @@ func NewEntries(services, workloads []*unstructured.Unstructured, pods func(name
 			if key := "ServiceEntry/" + namespace + "/" + host; e.Resources[key] == nil && !unanswerable(host) {
 				e.Resources[key] = &workloadpb.Service{
 					Name: object.GetName(), Namespace: namespace, Hostname: strings.ToLower(host), Addresses: e.addresses(key, &spec), Entry: entry(host, &spec),
-					Guarded: len(spec.SubjectAltNames) > 0 || policies.targeted[target{"ServiceEntry", namespace, object.GetName()}],
+					Guarded: guarded,
 				}
 			}
 		}
