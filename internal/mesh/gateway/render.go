@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/waypoint"
 )
@@ -60,7 +61,7 @@ func (p *proxy) selector() map[string]string {
 func (p *proxy) meta() metav1.ObjectMeta {
 	meta := metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, Labels: map[string]string{}, Annotations: map[string]string{}}
 	if g := p.gateway; g != nil {
-		meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(g, gatewayv1.SchemeGroupVersion.WithKind("Gateway"))}
+		meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(g, kinds.APIGateways.GroupVersion().WithKind("Gateway"))}
 		infrastructure := cmp.Or(g.Spec.Infrastructure, &gatewayv1.GatewayInfrastructure{})
 		for key, value := range infrastructure.Labels {
 			meta.Labels[string(key)] = string(value)

@@ -27,7 +27,7 @@ const (
 	ManagedGateway  = "istio.io-gateway-controller"
 )
 
-// NamespacesAnnotation, on a waypoint's Service, lists the namespaces that may use it, or is "*".
+// NamespacesAnnotation is on a waypoint's Service. It lists the namespaces that may use it, or is "*".
 const NamespacesAnnotation = "proa/waypoint-namespaces"
 
 // Port is where a waypoint takes HBONE.
