@@ -31,6 +31,7 @@ import (
 
 	"cluster.local/proa/internal/node/deviceplugin"
 	"cluster.local/proa/internal/node/eviction"
+	"cluster.local/proa/internal/node/plugins"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/stats"
 	"cluster.local/proa/internal/node/volume"
@@ -82,6 +83,7 @@ type Agent struct {
 	routes   map[string]*backend // by handler
 	stats    *stats.Collector
 	pressure *eviction.Monitor
+	plugins  plugins.Registry // gets its handlers from prepare
 
 	ready    chan struct{} // closed once the node is registered
 	swept    chan struct{} // closed once static pods, and what is left of earlier ones, have workers
@@ -131,6 +133,7 @@ func New(cfg Config, client kubernetes.Interface, shared informers.SharedInforme
 		}
 		a.routes[handler] = backends[runtime]
 	}
+	a.plugins = plugins.Registry{Dir: filepath.Join(cfg.RootDir, "plugins_registry"), Handlers: map[string]plugins.Handler{}, Log: log}
 	a.stats = &stats.Collector{NodeName: cfg.NodeName, RootDir: cfg.RootDir, LogDir: a.podLogDir(), Runtime: cfg.Runtime, Pods: a.measured}
 	a.pressure = &eviction.Monitor{
 		Thresholds: cfg.Thresholds, Transition: cfg.PressureTransition, ImageCeiling: cfg.ImageCeiling, Stats: a.stats,
@@ -155,6 +158,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	defer a.recordEvents(ctx)()
 	g.Go(func() error { return a.devices.Run(ctx) })
+	g.Go(func() error { return a.plugins.Run(ctx) })
 	a.running.Go(func() { a.followImages(ctx) })
 	var subscribed []<-chan struct{}
 	for _, b := range a.backends {
