@@ -61,8 +61,11 @@ func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
 	}
 	work(len(batch))
 	helpers.Wait()
+	l.mu.Lock()
+	watches := l.watches
+	l.mu.Unlock()
 	for i, action := range batch {
-		for _, watch := range l.controller.Watches {
+		for _, watch := range watches {
 			if written[i] != nil && watch.kind == reflect.TypeOf(action.Object) {
 				watch.awaitWrite(ctx, action, written[i])
 			}

@@ -35,6 +35,8 @@ type Pass struct {
 	Now time.Time
 	// Failure is why the previous plan for this key could not be applied, if it could not.
 	Failure error
+	// Follow adds watches to the controller's, and returns once their informers, which the caller starts, are full.
+	Follow func(context.Context, ...Watch) error
 }
 
 // A Controller is what a loop runs.
@@ -55,6 +57,7 @@ type Loop struct {
 
 	mu       sync.Mutex
 	failures map[Key]error
+	watches  []Watch // only ever appended to
 }
 
 // New returns a loop that applies the controller's plans through client.
@@ -74,14 +77,10 @@ func (l *Loop) Wake(key Key) { l.queue.Add(key) }
 // Run plans and applies until ctx is cancelled.
 func (l *Loop) Run(ctx context.Context) error {
 	defer l.queue.ShutDown()
-	for _, watch := range l.controller.Watches {
-		registration, err := watch.informer.AddEventHandler(watch.handler(l.Wake))
-		if err != nil {
-			return fmt.Errorf("controller %s: %w", l.controller.Name, err)
-		}
-		if !cache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
-			return nil
-		}
+	if err := l.follow(ctx, l.controller.Watches...); ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	var running sync.WaitGroup
 	for range workers {
@@ -93,6 +92,22 @@ func (l *Loop) Run(ctx context.Context) error {
 	return nil
 }
 
+func (l *Loop) follow(ctx context.Context, watches ...Watch) error {
+	for _, watch := range watches {
+		registration, err := watch.informer.AddEventHandler(watch.handler(l.Wake))
+		if err != nil {
+			return fmt.Errorf("controller %s: %w", l.controller.Name, err)
+		}
+		if !cache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
+			return ctx.Err()
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.watches = append(l.watches, watches...)
+	return nil
+}
+
 func (l *Loop) work(ctx context.Context) {
 	for {
 		key, closed := l.queue.Get()
@@ -100,7 +115,7 @@ func (l *Loop) work(ctx context.Context) {
 			return
 		}
 		l.mu.Lock()
-		pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key]}
+		pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key], Follow: l.follow}
 		l.mu.Unlock()
 		actions, err := l.plan(ctx, pass)
 		if err == nil {

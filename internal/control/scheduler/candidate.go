@@ -18,6 +18,7 @@ type candidate struct {
 	preferred *nodeaffinity.PreferredSchedulingTerms
 	company   *company
 	spreads   []*spread
+	orders    []Order
 }
 
 type need struct {
@@ -69,7 +70,7 @@ func (c *candidate) refusals(h *host) (reasons []string) {
 	}
 	for _, n := range c.needs {
 		switch {
-		case n.amount <= h.free[n.name]:
+		case n.amount <= h.free[n.name], c.covered(h, n.name):
 		case n.name == corev1.ResourcePods:
 			reasons = append(reasons, "Too many pods")
 		default:
@@ -83,6 +84,11 @@ func (c *candidate) refusals(h *host) (reasons []string) {
 	}
 	if reason := c.company.refusal(h); len(reasons) == 0 && reason != "" {
 		return []string{reason}
+	}
+	if len(reasons) == 0 { // last, since it costs the most
+		if reason := c.unsupplied(h); reason != "" {
+			return []string{reason}
+		}
 	}
 	return reasons
 }

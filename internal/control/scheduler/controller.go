@@ -31,6 +31,8 @@ import (
 
 type scheduler struct {
 	client     kubernetes.Interface
+	shared     informers.SharedInformerFactory
+	supplies   []*supply
 	pods       cache.SharedIndexInformer
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
@@ -44,9 +46,9 @@ type scheduler struct {
 	news  news
 }
 
-// news counts the events that could help a pod: room helps any, and an arrival
-// helps those whose place depends on other pods.
-type news struct{ room, arrivals uint64 }
+// news counts the events that could help a pod: room helps any, an arrival helps
+// those whose place depends on other pods, and supplies help those that a supplier serves.
+type news struct{ room, arrivals, supplies uint64 }
 
 // An attempt is the state of things when a pod last fitted nowhere.
 type attempt struct {
@@ -55,11 +57,14 @@ type attempt struct {
 }
 
 // New returns the scheduler.
-func New(shared informers.SharedInformerFactory, client kubernetes.Interface) (loop.Controller, error) {
+func New(shared informers.SharedInformerFactory, client kubernetes.Interface, suppliers ...Supplier) (loop.Controller, error) {
 	core := shared.Core().V1()
 	s := &scheduler{
 		client: client, pods: core.Pods().Informer(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		dirty: map[string]bool{},
+		shared: shared, dirty: map[string]bool{},
+	}
+	for _, supplier := range suppliers {
+		s.supplies = append(s.supplies, &supply{Supplier: supplier})
 	}
 	return loop.Controller{
 		Name: corev1.DefaultSchedulerName,
@@ -75,7 +80,7 @@ func (s *scheduler) note(node string, more news) []loop.Key {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dirty[node] = true
-	s.news = news{s.news.room + more.room, s.news.arrivals + more.arrivals}
+	s.news = news{s.news.room + more.room, s.news.arrivals + more.arrivals, s.news.supplies + more.supplies}
 	return []loop.Key{{Name: "pods"}}
 }
 
@@ -86,6 +91,8 @@ func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
 		return s.note(after.Spec.NodeName, news{arrivals: 1})
 	case !holds(before) && before != nil && before.Status.NominatedNodeName != "" && after == nil:
 		return s.note("", news{room: 1})
+	case !holds(before) && before != nil && after != nil && len(before.Status.ResourceClaimStatuses) != len(after.Status.ResourceClaimStatuses):
+		return s.note("", news{supplies: 1})
 	case !holds(before):
 		return s.note("", news{})
 	case !holds(after) || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels),
@@ -111,10 +118,14 @@ func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, er
 		s.stuck = nil
 		return nil, nil
 	}
+	orders, err := s.orders(ctx, pass, queue)
+	if err != nil {
+		return nil, err
+	}
 	latest := s.refresh()
 	var budgetsErr error
 	p := planner{
-		hosts: s.hosts, now: pass.Now, namespace: s.labelsOf,
+		hosts: s.hosts, now: pass.Now, namespace: s.labelsOf, orders: orders,
 		budgets: sync.OnceValue(func() []policyv1.PodDisruptionBudget {
 			list, err := s.client.PolicyV1().PodDisruptionBudgets("").List(ctx, metav1.ListOptions{})
 			if budgetsErr = err; err != nil {
@@ -124,7 +135,8 @@ func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, er
 		}),
 		hopeless: func(pod *corev1.Pod) bool {
 			last, ok := s.stuck[pod.UID]
-			return ok && last.generation == pod.Generation && last.room == latest.room && (last.arrivals == latest.arrivals || !sociable(pod))
+			return ok && last.generation == pod.Generation && last.room == latest.room &&
+				(last.arrivals == latest.arrivals || !sociable(pod)) && (last.supplies == latest.supplies || !s.served(pod))
 		},
 	}
 	actions, stuck := p.plan(queue)

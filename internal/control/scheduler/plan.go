@@ -34,6 +34,7 @@ type planner struct {
 	now       time.Time
 	namespace func(name string) labels.Set
 	budgets   func() []policyv1.PodDisruptionBudget
+	orders    func(*corev1.Pod) []Order // nil without suppliers
 	// hopeless tells that nothing has happened since the pod last fitted nowhere.
 	hopeless func(*corev1.Pod) bool
 }
@@ -48,7 +49,7 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 			cmp.Compare(a.Name, b.Name),
 		)
 	})
-	var later []loop.Action
+	var later, supplying []loop.Action // a step that fails must keep no other pod from being bound
 	tried := 0
 	for _, pod := range queue {
 		if p.hopeless(pod) {
@@ -60,9 +61,18 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 			continue // the writes of this plan bring the next
 		}
 		c := newCandidate(pod, p.hosts, p.namespace)
+		if p.orders != nil {
+			c.orders = p.orders(pod)
+		}
 		chosen, refused := p.choose(c)
 		if chosen != nil {
 			chosen.add(c.resident)
+			if steps, ready := c.take(chosen); !ready {
+				if supplying = append(supplying, steps...); len(steps) == 0 {
+					tried--
+				}
+				continue
+			}
 			actions = append(actions, loop.Bind(pod, chosen.Name).Reporting(loop.Event{
 				About: pod, Reason: "Scheduled", Message: fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, chosen.Name),
 			}))
@@ -71,14 +81,15 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 		nominated, evictions := p.preempt(c)
 		p.reserve(pod, nominated)
 		steps := append(p.unschedulable(pod, p.explain(refused), nominated), evictions...)
-		if later = append(later, steps...); len(steps) == 0 {
+		undo := c.unplaced()
+		if later, supplying = append(later, steps...), append(supplying, undo...); len(steps)+len(undo) == 0 {
 			stuck, tried = append(stuck, pod), tried-1
 		}
 	}
 	if len(later) > 0 {
 		later = append(later, loop.WakeAt(p.now))
 	}
-	return append(actions, later...), stuck
+	return slices.Concat(actions, later, supplying), stuck
 }
 
 // choose returns the best host, or else the names of the nodes by their reason for refusing.
