@@ -124,7 +124,7 @@ func stockServer(t *testing.T) (server *httptest.Server, pool *Pool, dials *atom
 		if err != nil {
 			return nil, err
 		}
-		return Dial(t.Context(), conn, config)
+		return Dial(t.Context(), conn.(Socket), config)
 	}), dials
 }
 

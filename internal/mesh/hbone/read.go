@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/net/http2"
+
+	"cluster.local/proa/internal/mesh/pump"
 )
 
 var (
@@ -49,44 +51,39 @@ func (s *Session) withStream(id uint32, f func(*Stream)) {
 
 // passOn writes a small payload straight to a socket that waits for it, which
 // saves waking a goroutine. What the socket does not take at once stays in payload.
-func (s *Session) passOn(id uint32, payload *buffer) {
-	if payload.n == 0 || payload.n > defaultMaxFrame {
+func (s *Session) passOn(id uint32, payload *pump.Buffer) {
+	if payload.N == 0 || payload.N > defaultMaxFrame {
 		return
 	}
 	var socket syscall.RawConn
 	s.mu.Lock()
 	stream := s.streams[id]
 	// Only download can return the window, so it gets the payload that makes that due.
-	if stream != nil && len(stream.queue) == 0 && stream.err == nil && !stream.peerDone && stream.unreturned+payload.n < streamWindow/4 {
+	if stream != nil && len(stream.queue) == 0 && stream.err == nil && !stream.peerDone && stream.unreturned+payload.N < streamWindow/4 {
 		socket = stream.waiting
 	}
 	s.mu.Unlock()
 	if socket == nil {
 		return
 	}
-	n := 0
-	_ = socket.Write(func(fd uintptr) bool { // download meets any error again
-		n, _ = syscall.Write(int(fd), payload.data[:payload.n])
-		return true
-	})
-	if n > 0 {
-		payload.n = copy(payload.data[:], payload.data[n:payload.n])
+	if n := pump.Offer(socket, payload.Data[:payload.N]); n > 0 {
+		payload.N = copy(payload.Data[:], payload.Data[n:payload.N])
 		stream.passed.Add(int64(n))
 	}
 }
 
 // readData passes the framer by, to decrypt into the buffer that is queued.
 func (s *Session) readData(header http2.FrameHeader) (err error) {
-	payload := takeBuffer()
-	payload.n = int(header.Length)
-	if _, err := io.ReadFull(s.tls, payload.data[:payload.n]); err != nil {
+	payload := pump.Take()
+	payload.N = int(header.Length)
+	if _, err := io.ReadFull(s.tls, payload.Data[:payload.N]); err != nil {
 		return err
 	}
 	if header.Flags.Has(http2.FlagDataPadded) {
-		if payload.n <= int(payload.data[0]) {
+		if payload.N <= int(payload.Data[0]) {
 			return errProtocol
 		}
-		payload.n = copy(payload.data[:], payload.data[1:payload.n-int(payload.data[0])])
+		payload.N = copy(payload.Data[:], payload.Data[1:payload.N-int(payload.Data[0])])
 	}
 	if s.unreturned += header.Length; s.unreturned >= sessionWindow/2 {
 		credit := s.unreturned
@@ -103,13 +100,13 @@ func (s *Session) readData(header http2.FrameHeader) (err error) {
 			kept = stream.enqueue(payload)
 			stream.peerDone = header.Flags.Has(http2.FlagDataEndStream)
 		}
-		if payload.n > 0 || stream.peerDone {
+		if payload.N > 0 || stream.peerDone {
 			stream.changed.Broadcast()
 		}
 	}
 	s.mu.Unlock()
 	if !kept {
-		payload.release()
+		payload.Release()
 	}
 	return err
 }

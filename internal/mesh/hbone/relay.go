@@ -6,9 +6,10 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"syscall"
 	"time"
+
+	"cluster.local/proa/internal/mesh/pump"
 )
 
 // A Socket is a TCP or a Unix connection.
@@ -69,52 +70,29 @@ func (st *Stream) upload(conn Socket) (sent int64, err error) {
 	if err != nil {
 		return 0, err
 	}
+	source := pump.Source{Socket: raw}
 	for {
-		b, err := readSocket(raw)
+		b, err := source.Read(frameHeaderLen, pump.BufferSize)
 		if errors.Is(err, io.EOF) {
 			return sent, st.finish()
 		} else if err != nil {
 			return sent, err
 		}
-		err = st.send(b.data[:frameHeaderLen+b.n])
-		if b.release(); err != nil {
+		err = st.send(b.Data[:frameHeaderLen+b.N])
+		if b.Release(); err != nil {
 			return sent, err
 		}
-		sent += int64(b.n)
+		sent += int64(b.N)
 	}
-}
-
-// readSocket takes a buffer only when there is something to read, and leaves
-// room in it for a frame's header.
-func readSocket(raw syscall.RawConn) (b buffer, err error) {
-	waitErr := raw.Read(func(fd uintptr) (done bool) {
-		b = takeBuffer()
-		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-			b.n, err = syscall.Read(int(fd), b.data[frameHeaderLen:])
-		}
-		if b.n <= 0 {
-			b.release()
-		}
-		return !errors.Is(err, syscall.EAGAIN)
-	})
-	switch {
-	case waitErr != nil:
-		return buffer{}, waitErr
-	case err != nil:
-		return buffer{}, os.NewSyscallError("read", err)
-	case b.n == 0:
-		return buffer{}, io.EOF
-	}
-	return b, nil
 }
 
 // send writes all but the first frameHeaderLen bytes, as the windows allow.
 // Each frame's header overwrites the end of the one before.
 func (st *Stream) send(data []byte) error {
 	for len(data) > frameHeaderLen {
-		n, err := st.reserve(len(data) - frameHeaderLen)
+		n, shared, err := st.reserve(len(data) - frameHeaderLen)
 		if err == nil {
-			err = st.session.writeData(st.id, data[:frameHeaderLen+n])
+			err = st.session.writeData(st.id, data[:frameHeaderLen+n], shared)
 		}
 		if err != nil {
 			return err
@@ -124,7 +102,8 @@ func (st *Stream) send(data []byte) error {
 	return nil
 }
 
-func (st *Stream) reserve(wanted int) (int, error) {
+// reserve takes from the windows, and tells whether the session has other streams.
+func (st *Stream) reserve(wanted int) (granted int, shared bool, err error) {
 	s := st.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -132,11 +111,11 @@ func (st *Stream) reserve(wanted int) (int, error) {
 		st.changed.Wait()
 	}
 	if st.err != nil {
-		return 0, st.err
+		return 0, false, st.err
 	}
 	n := min(int64(wanted), int64(s.peer.frame), st.window, s.window)
 	st.window, s.window = st.window-n, s.window-n
-	return int(n), nil
+	return int(n), len(s.streams) > 1, nil
 }
 
 func (st *Stream) finish() error {
@@ -168,8 +147,8 @@ func (st *Stream) download(conn Socket) (received int64, err error) {
 		} else if err != nil {
 			return received, err
 		}
-		n, err := conn.Write(b.data[:b.n])
-		b.release()
+		n, err := pump.Write(raw, b.Data[:b.N])
+		b.Release()
 		if received += int64(n); err != nil {
 			return received, err
 		}
@@ -179,21 +158,21 @@ func (st *Stream) download(conn Socket) (received int64, err error) {
 
 var errPeerDone = errors.New("the peer has sent its last byte")
 
-func (st *Stream) dequeue(socket syscall.RawConn) (buffer, error) {
+func (st *Stream) dequeue(socket syscall.RawConn) (pump.Buffer, error) {
 	st.session.mu.Lock()
 	defer st.session.mu.Unlock()
 	for len(st.queue) == 0 {
 		if st.peerDone {
-			return buffer{}, errPeerDone
+			return pump.Buffer{}, errPeerDone
 		} else if st.err != nil {
-			return buffer{}, st.err
+			return pump.Buffer{}, st.err
 		}
 		st.waiting = socket
 		st.changed.Wait()
 		st.waiting = nil
 	}
 	b := st.queue[0]
-	st.queue, st.queued = append(st.queue[:0], st.queue[1:]...), st.queued-b.n
+	st.queue, st.queued = append(st.queue[:0], st.queue[1:]...), st.queued-b.N
 	return b, nil
 }
 

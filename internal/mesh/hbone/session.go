@@ -28,6 +28,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"cluster.local/proa/internal/mesh/pump"
 )
 
 const (
@@ -55,7 +57,7 @@ var errIdle = errors.New("the tunnel was idle")
 
 // A Session is one TLS connection and its streams.
 type Session struct {
-	transport *batchConn
+	transport *transport
 	tls       *tls.Conn
 	handle    func(*Stream) // nil on the client's side
 	handlers  sync.WaitGroup
@@ -67,10 +69,11 @@ type Session struct {
 	lastAccepted uint32
 
 	// Taken before mu.
-	writeMu sync.Mutex
-	writer  *http2.Framer
-	encoder *hpack.Encoder
-	block   bytes.Buffer
+	writeMu  sync.Mutex
+	writer   *http2.Framer
+	encoder  *hpack.Encoder
+	block    bytes.Buffer
+	gathered pump.Buffer // small frames, which precede whatever is written next
 
 	mu       sync.Mutex
 	streams  map[uint32]*Stream
@@ -89,9 +92,13 @@ type limits struct {
 	streams int
 }
 
-func newSession(conn net.Conn, secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) *Session {
+func newSession(conn Socket, secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*Session, error) {
+	socket, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
 	s := &Session{
-		transport: &batchConn{Conn: conn},
+		transport: &transport{Conn: conn, socket: socket, source: pump.Source{Socket: socket}},
 		streams:   map[uint32]*Stream{},
 		nextID:    1,
 		window:    defaultWindow,
@@ -101,16 +108,19 @@ func newSession(conn net.Conn, secure func(net.Conn, *tls.Config) *tls.Conn, con
 	s.writer, s.encoder = http2.NewFramer(s.tls, nil), hpack.NewEncoder(&s.block)
 	s.encoder.SetMaxDynamicTableSize(0) // suits every peer's setting
 	s.reader = http2.NewFramer(nil, s.tls)
-	s.reader.SetMaxReadFrameSize(bufferSize)
+	s.reader.SetMaxReadFrameSize(pump.BufferSize)
 	s.reader.MaxHeaderListSize = maxHeaderList
 	s.reader.ReadMetaHeaders = hpack.NewDecoder(headerTableSize, nil)
-	return s
+	return s, nil
 }
 
 // Dial starts the client's side of a session on conn, which it then owns. The
 // session ends with ctx, or after it has been idle for a while.
-func Dial(ctx context.Context, conn net.Conn, config *tls.Config) (*Session, error) {
-	s := newSession(conn, tls.Client, config)
+func Dial(ctx context.Context, conn Socket, config *tls.Config) (*Session, error) {
+	s, err := newSession(conn, tls.Client, config)
+	if err != nil {
+		return nil, err
+	}
 	stop := context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })
 	if err := s.handshake(); err != nil {
 		stop()
@@ -129,8 +139,11 @@ func Dial(ctx context.Context, conn net.Conn, config *tls.Config) (*Session, err
 // and closes the stream afterwards. It returns when the session has ended and
 // the handlers have returned, with an error only if the handshake failed.
 // Once retiring ends, the client is asked to take its new streams elsewhere.
-func Serve(ctx, retiring context.Context, conn net.Conn, config *tls.Config, handle func(*Stream)) error {
-	s := newSession(conn, tls.Server, config)
+func Serve(ctx, retiring context.Context, conn Socket, config *tls.Config, handle func(*Stream)) error {
+	s, err := newSession(conn, tls.Server, config)
+	if err != nil {
+		return err
+	}
 	s.handle = handle
 	defer context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })()
 	if err := s.handshake(); err != nil {
@@ -171,7 +184,7 @@ func (s *Session) exchangeSettings() error {
 	if err := errors.Join(framer.WriteSettings(
 		http2.Setting{ID: http2.SettingEnablePush},
 		http2.Setting{ID: http2.SettingInitialWindowSize, Val: streamWindow},
-		http2.Setting{ID: http2.SettingMaxFrameSize, Val: bufferSize},
+		http2.Setting{ID: http2.SettingMaxFrameSize, Val: pump.BufferSize},
 		http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: maxStreams},
 		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderList},
 	), framer.WriteWindowUpdate(0, sessionWindow-defaultWindow)); err != nil {

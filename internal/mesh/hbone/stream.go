@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"cluster.local/proa/internal/mesh/pump"
 )
 
 // errFull means that a session takes no more streams.
@@ -40,7 +42,7 @@ type Stream struct {
 	changed    sync.Cond
 	status     int   // of the response
 	window     int64 // what may still be sent
-	queue      []buffer
+	queue      []pump.Buffer
 	queued     int             // bytes in the queue
 	unreturned int             // received, and not yet given back to the peer's window
 	waiting    syscall.RawConn // the socket, while download has nothing for it
@@ -160,14 +162,14 @@ func (st *Stream) failLocked(err error) {
 
 // enqueue needs the lock. It reports whether it kept the buffer: small frames
 // are packed together, so that they cannot pin a buffer each.
-func (st *Stream) enqueue(payload buffer) (kept bool) {
-	if payload.n == 0 || st.err != nil {
+func (st *Stream) enqueue(payload pump.Buffer) (kept bool) {
+	if payload.N == 0 || st.err != nil {
 		return false
 	}
-	st.queued += payload.n
-	if last := len(st.queue) - 1; last >= 0 && st.queue[last].n+payload.n <= bufferSize {
+	st.queued += payload.N
+	if last := len(st.queue) - 1; last >= 0 && st.queue[last].N+payload.N <= pump.BufferSize {
 		tail := &st.queue[last]
-		tail.n += copy(tail.data[tail.n:], payload.data[:payload.n])
+		tail.N += copy(tail.Data[tail.N:], payload.Data[:payload.N])
 		return false
 	}
 	st.queue = append(st.queue, payload)
@@ -176,7 +178,7 @@ func (st *Stream) enqueue(payload buffer) (kept bool) {
 
 func (st *Stream) discardLocked() {
 	for _, b := range st.queue {
-		b.release()
+		b.Release()
 	}
 	st.queue, st.queued = nil, 0
 }

@@ -3,33 +3,21 @@ package hbone
 import (
 	"encoding/binary"
 	"errors"
-	"net"
-	"sync"
+	"runtime"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"cluster.local/proa/internal/mesh/pump"
 )
-
-// bufferSize is the most that one read of a socket takes, and the largest frame
-// that is accepted: a whole number of TLS records.
-const bufferSize = 128 << 10
-
-// A buffer belongs to whoever took it from the pool, or was handed it since.
-type buffer struct {
-	n    int
-	data *[bufferSize]byte
-}
-
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
-
-func takeBuffer() buffer { return buffer{data: buffers.Get().(*[bufferSize]byte)} }
-
-func (b buffer) release() { buffers.Put(b.data) }
 
 // write has f write frames, and ends the session if that fails.
 func (s *Session) write(f func() error) error {
 	s.writeMu.Lock()
-	err := f()
+	err := s.sendGathered()
+	if err == nil {
+		err = f()
+	}
 	s.writeMu.Unlock()
 	if err != nil {
 		s.fail(err)
@@ -50,19 +38,52 @@ func (s *Session) writeSoon(f func() error) {
 }
 
 // writeData sends a DATA frame in place: frame starts with room for its header.
-func (s *Session) writeData(id uint32, frame []byte) error {
+// If the session is shared, a small frame waits for those of the streams that
+// are ready to run, since a packet costs far more than its bytes.
+func (s *Session) writeData(id uint32, frame []byte, shared bool) error {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-frameHeaderLen)<<8|uint32(http2.FrameData))
 	frame[4] = 0 // flags
 	binary.BigEndian.PutUint32(frame[5:], id)
-	return s.write(func() error {
-		if len(frame) <= defaultMaxFrame {
-			_, err := s.tls.Write(frame)
-			return err
+	if shared && len(frame) <= defaultMaxFrame {
+		if gathered, first := s.gather(frame); first {
+			runtime.Gosched()
+			return s.write(func() error { return nil })
+		} else if gathered {
+			return nil
 		}
-		s.transport.hold()
-		_, err := s.tls.Write(frame)
-		return errors.Join(err, s.transport.flush())
-	})
+	}
+	return s.write(func() error { return s.sendFrames(frame) })
+}
+
+// gather keeps a frame for the next write, which the first to gather must make.
+func (s *Session) gather(frame []byte) (gathered, first bool) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	if first = s.gathered.N == 0; first {
+		s.gathered = pump.Take()
+	} else if s.gathered.N+len(frame) > pump.BufferSize {
+		return false, false
+	}
+	s.gathered.N += copy(s.gathered.Data[s.gathered.N:], frame)
+	return true, first
+}
+
+// sendGathered needs writeMu.
+func (s *Session) sendGathered() error {
+	frames := s.gathered
+	if frames.N == 0 {
+		return nil
+	}
+	s.gathered = pump.Buffer{}
+	defer frames.Release()
+	return s.sendFrames(frames.Data[:frames.N])
+}
+
+// sendFrames needs writeMu.
+func (s *Session) sendFrames(frames []byte) error {
+	s.transport.hold()
+	_, err := s.tls.Write(frames)
+	return errors.Join(err, s.transport.flush())
 }
 
 // writeHeaders needs writeMu.
@@ -74,41 +95,4 @@ func (s *Session) writeHeaders(id uint32, end bool, fields ...hpack.HeaderField)
 		}
 	}
 	return s.writer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: s.block.Bytes(), EndHeaders: true, EndStream: end})
-}
-
-// batchConn lies under TLS, and joins the records of a large frame into one
-// system call.
-type batchConn struct {
-	net.Conn
-
-	mu   sync.Mutex
-	held *[]byte
-}
-
-var batches = sync.Pool{New: func() any { return new(make([]byte, 0, bufferSize+1024)) }}
-
-func (c *batchConn) hold() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.held = batches.Get().(*[]byte)
-}
-
-func (c *batchConn) Write(record []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.held == nil {
-		return c.Conn.Write(record)
-	}
-	*c.held = append(*c.held, record...)
-	return len(record), nil
-}
-
-func (c *batchConn) flush() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, err := c.Conn.Write(*c.held)
-	*c.held = (*c.held)[:0]
-	batches.Put(c.held)
-	c.held = nil
-	return err
 }

@@ -3,7 +3,6 @@ package l4
 import (
 	"cmp"
 	"context"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"cluster.local/proa/internal/mesh/authz"
 	"cluster.local/proa/internal/mesh/l7"
 	"cluster.local/proa/internal/mesh/metrics"
+	"cluster.local/proa/internal/mesh/pump"
 	"cluster.local/proa/internal/mesh/spiffe"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -114,7 +114,7 @@ func resetOn(err error, conns ...*net.TCPConn) error {
 	return err
 }
 
-// splice joins two sockets in the kernel until both directions have ended.
+// splice joins two sockets until both directions have ended.
 func (f *flow) splice(client, server *net.TCPConn) error {
 	defer context.AfterFunc(f.ctx, func() { interrupt(client, server) })()
 	done := make(chan error, 1)
@@ -128,7 +128,7 @@ func (f *flow) splice(client, server *net.TCPConn) error {
 const resetGrace = 50 * time.Millisecond
 
 func pour(to, from *net.TCPConn, count *int64) (err error) {
-	if *count, err = io.Copy(to, from); err != nil {
+	if *count, err = pump.Copy(to, from); err != nil {
 		_ = to.SetReadDeadline(time.Now().Add(resetGrace))
 		return err
 	}

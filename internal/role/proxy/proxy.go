@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"cluster.local/proa/internal/daemon"
@@ -48,6 +49,10 @@ func run(args []string) error {
 	}
 	if cfg.NodeName == "" || cfg.RunDir == "" || *logDir == "" {
 		return errors.New("--node, --run-dir and --log-dir are required; a node starts its proxy by itself")
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		// The applications at both ends need the rest, and fewer threads gather larger batches.
+		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
 	}
 	output, err := openLog(filepath.Join(*logDir, "proxy.log"), maxLogSize)
 	if err != nil {
