@@ -14,6 +14,7 @@
 //	tester devices NAME N      offers N devices as the resource NAME, to the node that it runs on
 //	tester socket PATH         asks the API over a WebSocket, and prints what comes
 //	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
+//	tester selfsigned HOST     prints a certificate and its key
 package main
 
 import (
@@ -64,6 +65,8 @@ func main() {
 		err = offerDevices(args[1], args[2])
 	case len(args) == 2 && args[0] == "socket":
 		err = readSocket(args[1])
+	case len(args) == 2 && args[0] == "selfsigned":
+		err = printSelfSigned(args[1])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

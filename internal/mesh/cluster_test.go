@@ -74,6 +74,7 @@ func startCluster(t testing.TB, enforces bool) *cluster {
 		istio: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 			kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
 			kinds.RequestAuthentications: "RequestAuthenticationList", kinds.ServiceEntries: "ServiceEntryList", kinds.WorkloadEntries: "WorkloadEntryList",
+			kinds.Telemetries: "TelemetryList",
 		}),
 	}
 	t.Cleanup(func() {

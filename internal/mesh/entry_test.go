@@ -7,6 +7,9 @@ import (
 	"net/netip"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/network/nettest"
 )
@@ -50,8 +53,36 @@ func TestAServiceEntryGivesEndpointsAName(t *testing.T) {
 func TestAPolicyOnAPlainEntryFailsClosed(t *testing.T) {
 	c := newCluster(t)
 	c.Serve(t, 53)
-	c.apply(kinds.ServiceEntries, "mesh", `{hosts: [api.example], resolution: NONE, ports: [{name: https, number: 443}]}`)
+	c.apply(kinds.ServiceEntries, "mesh", `{hosts: [api.example, "*.wild.example"], addresses: [192.0.2.128/25], resolution: NONE, ports: [{name: https, number: 443}]}`)
 	c.apply(kinds.AuthorizationPolicies, "mesh", `{targetRefs: [{kind: ServiceEntry, name: policy}]}`)
 	client := c.run("mesh", "client")
 	c.awaitLogOf(client, netip.AddrPortFrom(lookUp(t, client, "api.example."), 443).String(), "nothing can enforce")
+	c.awaitLogOf(client, netip.AddrPortFrom(lookUp(t, client, "a.b.wild.example."), 443).String(), "dst.service=*.wild.example")
+	c.awaitLog(`dst.service=\*.wild.example`, "nothing can enforce")
+	c.awaitLogOf(client, "192.0.2.200:443", "ServiceEntry's range")
+}
+
+func TestAnEntryGoesThroughItsWaypoint(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *cluster) {
+		c.Serve(t, 53)
+		c.apply(kinds.ServiceEntries, "mesh", `{hosts: [api.example], resolution: DNS, ports: [{name: https, number: 443}]}`)
+		client := c.run("mesh", "client")
+		c.runWaypoint()
+		_, err := c.api.CoreV1().Namespaces().Patch(t.Context(), "mesh", types.MergePatchType, []byte(`{"metadata": {"labels": {"istio.io/use-waypoint": "waypoint"}}}`), metav1.PatchOptions{})
+		nettest.Must(t, err)
+		address := netip.AddrPortFrom(lookUp(t, client, "api.example."), 443).String()
+		c.await(client, address, fmt.Sprintf("spiffe://cluster.local/ns/mesh/sa/client at %s asks for %s", client.Address, address))
+	})
+}
+
+func TestAServiceSelectsWorkloadEntries(t *testing.T) {
+	c := newCluster(t)
+	c.Outside.Serve(t, 8080)
+	client := c.run("mesh", "client")
+	c.expose("web", webIP)
+	c.patchService("web", `{"spec": {"selector": {"app": "vm"}, "ports": [{"name": "web", "port": 80, "protocol": "TCP"}]}}`)
+	remove := c.apply(kinds.WorkloadEntries, "mesh", fmt.Sprintf(`{address: %s, labels: {app: vm}, ports: {web: 8080}}`, nettest.OutsideIP))
+	c.await(client, webIP+":80", "sees "+nettest.NodeIP.String())
+	remove()
+	c.awaitLogOf(client, webIP+":80", "no ready endpoint")
 }

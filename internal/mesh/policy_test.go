@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"regexp"
+	"strings"
 	"testing"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -56,6 +57,15 @@ func httpRulesAreEnforcedAtTheDestination(t *testing.T, c *cluster) {
 	await(client, "GET /public/../admin HTTP/1.1", "403")
 	await(plain, "GET /public/a HTTP/1.1", "403")
 	nettest.Expect(t, server.Ask("tcp", client.At(8080)), sees(client, server))
+
+	// Requests are counted, and logged once a Telemetry asks for it.
+	counted := regexp.MustCompile(`istio_requests_total\{reporter="destination",source_workload="client".*destination_workload="server".*response_code="403".*\} [1-9]`)
+	nettest.Await(t, "true", func() string { page := c.metrics(); return fmt.Sprint(page, counted.MatchString(page)) })
+	c.apply(kinds.Telemetries, "mesh", `{accessLogging: [{}], metrics: [{overrides: [{tagOverrides: {source_workload: {operation: REMOVE}}}]}]}`)
+	nettest.Await(t, "true", func() string {
+		return fmt.Sprint(request(client, server.At(80), "GET /public/b HTTP/1.1"), " is reported: ",
+			strings.Contains(c.proxyLog(), "path=/public/b") && strings.Contains(c.metrics(), `istio_requests_total{reporter="destination",source_canonical`))
+	})
 	remove()
 	await(plain, "POST / HTTP/1.1", "200")
 
@@ -86,6 +96,15 @@ func TestNetworkPolicyIsJudgedOnTheRealPort(t *testing.T) {
 	c.awaitLog("dst.workload=server", "direction=inbound", "path=splice", "no NetworkPolicy admits it")
 }
 
+func (c *cluster) metrics() string {
+	conn, err := c.Dial("tcp", netip.AddrPortFrom(podnet.Gateway(nettest.PodCIDR), 15020).String())
+	nettest.Must(c.t, err)
+	defer conn.Close()
+	fmt.Fprint(conn, "GET /stats/prometheus HTTP/1.0\r\n\r\n")
+	page, _ := io.ReadAll(conn)
+	return string(page)
+}
+
 func TestConnectionsAreCountedUnderIstiosNames(t *testing.T) {
 	c := newCluster(t)
 	client, server := c.run("mesh", "client"), c.run("mesh", "server")
@@ -95,12 +114,8 @@ func TestConnectionsAreCountedUnderIstiosNames(t *testing.T) {
 		series := regexp.MustCompile(`istio_tcp_sent_bytes_total\{reporter="` + reporter + `".*source_workload="client".*destination_service="web.mesh.svc.cluster.local".*\} [1-9]`)
 		nettest.Await(t, "true", func() string {
 			client.Ask("tcp", webIP+":80")
-			conn, err := c.Dial("tcp", netip.AddrPortFrom(podnet.Gateway(nettest.PodCIDR), 15020).String())
-			nettest.Must(t, err)
-			defer conn.Close()
-			fmt.Fprint(conn, "GET /stats/prometheus HTTP/1.0\r\n\r\n")
-			page, _ := io.ReadAll(conn)
-			return fmt.Sprint(string(page), series.Match(page))
+			page := c.metrics()
+			return fmt.Sprint(page, series.MatchString(page))
 		})
 	}
 	c.awaitLog("audit=mesh/policy")

@@ -50,13 +50,16 @@ type Verdict struct {
 // it, so keys outlive a change of policy.
 type Services struct {
 	client *http.Client
+	grpc   *http.Transport
 	mu     sync.Mutex
 	keys   map[keySource]*remoteKeys
 }
 
 // NewServices returns Services that connect with dial, or directly if it is nil.
 func NewServices(dial func(ctx context.Context, network, address string) (net.Conn, error)) *Services {
-	return &Services{keys: map[keySource]*remoteKeys{}, client: &http.Client{
+	http2 := &http.Transport{DialContext: dial, IdleConnTimeout: time.Minute, Protocols: new(http.Protocols)}
+	http2.Protocols.SetUnencryptedHTTP2(true)
+	return &Services{keys: map[keySource]*remoteKeys{}, grpc: http2, client: &http.Client{
 		Transport:     &http.Transport{DialContext: dial, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 64, DisableCompression: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

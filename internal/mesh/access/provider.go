@@ -48,6 +48,13 @@ func (s *Services) ask(ctx context.Context, provider *route.Provider, r *Request
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(provider.Timeout, 10*time.Minute))
 	defer cancel()
+	if provider.GRPC {
+		verdict, err := s.check(ctx, provider.Address, r)
+		if err != nil {
+			return failed
+		}
+		return verdict
+	}
 	check, err := http.NewRequestWithContext(ctx, r.Method, "http://"+provider.Address+provider.PathPrefix+r.Path, nil)
 	if err != nil {
 		return Verdict{Status: http.StatusForbidden}

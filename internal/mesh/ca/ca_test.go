@@ -114,3 +114,22 @@ func TestCertificatesAreRenewedAtHalfLife(t *testing.T) {
 		}
 	})
 }
+
+func TestATrustDomainHasSeveralNames(t *testing.T) {
+	keyring := newKeyring(t)
+	in := func(domain string) *Credential {
+		return acquire(t, keyring, spiffe.New("ns", domain).In(domain))
+	}
+	alias, stranger := in("old.example"), in("other.example")
+	roots := keyring.client.(direct).Signer().Trust("shop.example", "old.example")
+	keyring.Trust(roots)
+	server := in("cluster.local")
+	if got := server.current.Load().pair.Leaf.URIs[0].Host; got != "shop.example" {
+		t.Errorf("the certificate is of %s", got)
+	}
+	for client, want := range map[*Credential]string{alias: "client: <nil>; server: <nil>", stranger: "another trust domain"} {
+		if got := shake(t, client.ClientConfig(server.ID.In("shop.example")), server.ServerConfig()); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", client.ID, got, want)
+		}
+	}
+}

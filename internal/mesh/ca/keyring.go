@@ -36,7 +36,7 @@ type Keyring struct {
 
 // NewKeyring returns an empty keyring.
 func NewKeyring(client istioca.IstioCertificateServiceClient, log *slog.Logger) *Keyring {
-	return &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}, rotation: rotation{retired: map[string]time.Time{}, stale: make(chan struct{})}}
+	return &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}, rotation: rotation{retired: map[string]time.Time{}, former: map[string]time.Time{}, stale: make(chan struct{})}}
 }
 
 // Acquire returns the credential of an identity, which is renewed at half its
@@ -100,7 +100,7 @@ func (k *Keyring) request(ctx context.Context, id spiffe.ID) (*issued, error) {
 	}
 	response, err := k.client.CreateCertificate(ctx, &istioca.IstioCertificateRequest{
 		Csr:      string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr})),
-		Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{identityKey: structpb.NewStringValue(id.String())}},
+		Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{identityKey: structpb.NewStringValue(k.rotation.localize(id).String())}},
 	})
 	if err != nil {
 		return nil, err
@@ -126,6 +126,7 @@ func (k *Keyring) request(ctx context.Context, id spiffe.ID) (*issued, error) {
 
 // A Credential proves one identity, and judges those of peers.
 type Credential struct {
+	// ID is as it was asked for. The certificate names the trust domain of the day.
 	ID       spiffe.ID
 	current  atomic.Pointer[issued]
 	rotation *rotation

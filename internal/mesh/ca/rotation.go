@@ -2,9 +2,11 @@ package ca
 
 import (
 	"crypto/x509"
+	"slices"
 	"sync"
 	"time"
 
+	"cluster.local/proa/internal/mesh/spiffe"
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 )
 
@@ -20,6 +22,7 @@ type rotation struct {
 	mu      sync.Mutex
 	current *securitypb.Trust
 	retired map[string]time.Time // bundles of roots, and until when they count
+	former  map[string]time.Time // trust domains, likewise
 	pool    *x509.CertPool
 	until   time.Time     // when the pool must be made again, if ever
 	stale   chan struct{} // closed and replaced when certificates must be
@@ -33,6 +36,9 @@ func (k *Keyring) Trust(next *securitypb.Trust) {
 	defer r.mu.Unlock()
 	if r.current != nil && r.current.Roots != next.Roots {
 		r.retired[r.current.Roots] = time.Now().Add(rootGrace)
+	}
+	if before := r.current.GetDomains(); len(before) > 0 && !slices.Contains(next.Domains, before[0]) {
+		r.former[before[0]] = time.Now().Add(rootGrace)
 	}
 	if r.current != nil && r.current.Issuer != next.Issuer {
 		time.AfterFunc(reissueDelay, func() {
@@ -70,4 +76,25 @@ func (r *rotation) roots() *x509.CertPool {
 		}
 	}
 	return r.pool
+}
+
+// localize returns an identity under the name that the trust domain has now.
+func (r *rotation) localize(id spiffe.ID) spiffe.ID {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if domains := r.current.GetDomains(); len(domains) > 0 {
+		return id.In(domains[0])
+	}
+	return id
+}
+
+// knows reports whether a peer's trust domain is ours by any of its names.
+// Until the control plane has listed them, only own is.
+func (r *rotation) knows(domain, own string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.current.GetDomains()) == 0 {
+		return domain == own
+	}
+	return slices.Contains(r.current.Domains, domain) || time.Now().Before(r.former[domain])
 }

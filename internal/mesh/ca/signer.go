@@ -55,8 +55,8 @@ func Plugged(data map[string][]byte) (*Signer, error) {
 	return s, nil
 }
 
-// Trust returns what proxies are told of the signer.
-func (s *Signer) Trust() *securitypb.Trust {
-	digest := sha256.Sum256(fmt.Append(s.authority.CertPEM(), s.chain))
-	return &securitypb.Trust{Roots: s.roots, Issuer: hex.EncodeToString(digest[:])}
+// Trust returns what proxies are told of the signer, and of the trust domain and its aliases.
+func (s *Signer) Trust(domains ...string) *securitypb.Trust {
+	digest := sha256.Sum256(fmt.Append(s.authority.CertPEM(), s.chain, domains[:min(len(domains), 1)]))
+	return &securitypb.Trust{Roots: s.roots, Issuer: hex.EncodeToString(digest[:]), Domains: domains}
 }

@@ -14,7 +14,7 @@ import (
 // the given identity.
 func (c *Credential) ClientConfig(server spiffe.ID) *tls.Config {
 	config := c.config(x509.ExtKeyUsageServerAuth, func(peer spiffe.ID) error {
-		if peer != server {
+		if peer.In(server.TrustDomain) != server || !c.rotation.knows(peer.TrustDomain, server.TrustDomain) {
 			return fmt.Errorf("the peer is %s, not %s", peer, server)
 		}
 		return nil
@@ -24,10 +24,10 @@ func (c *Credential) ClientConfig(server spiffe.ID) *tls.Config {
 }
 
 // ServerConfig returns the settings for one connection, whose client must prove
-// an identity of the same trust domain.
+// an identity of the same trust domain, by any of its names.
 func (c *Credential) ServerConfig() *tls.Config {
 	config := c.config(x509.ExtKeyUsageClientAuth, func(peer spiffe.ID) error {
-		if peer.TrustDomain != c.ID.TrustDomain {
+		if !c.rotation.knows(peer.TrustDomain, c.ID.TrustDomain) {
 			return fmt.Errorf("the peer %s is of another trust domain", peer)
 		}
 		return nil

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire"
@@ -27,6 +28,8 @@ type derived struct {
 	policies    *model.Policies
 	compiled    sets.Set[*unstructured.Unstructured] // what policies was made from
 	meshConfig  string                               // likewise
+	mesh        istioroute.MeshConfig
+	others      model.WorkloadEntries
 	entries     model.Entries
 	backends    map[string]map[netip.Addr]*workloadpb.PortList
 	memberships map[netip.Addr]model.Membership   // backends, the other way round
@@ -97,10 +100,8 @@ func workloadResource(workload *workloadpb.Workload) *workloadpb.Address {
 
 func (v *view) derivePolicies(change xds.Change) (changed bool) {
 	d := &v.derived
-	authorizations := typed[*unstructured.Unstructured](v.authorizations.informer.GetStore().List())
-	authentications := typed[*unstructured.Unstructured](v.authentications.informer.GetStore().List())
-	requests := typed[*unstructured.Unstructured](v.requests.informer.GetStore().List())
-	current, meshConfig := sets.New(slices.Concat(authorizations, authentications, requests)...), v.meshConfig()
+	authorizations, authentications, requests, telemetries := v.authorizations.all(), v.authentications.all(), v.requests.all(), v.telemetries.all()
+	current, meshConfig := sets.New(slices.Concat(authorizations, authentications, requests, telemetries)...), v.meshConfig()
 	if d.policies != nil {
 		if current.Equal(d.compiled) && meshConfig == d.meshConfig {
 			return false
@@ -109,8 +110,14 @@ func (v *view) derivePolicies(change xds.Change) (changed bool) {
 			change[xds.Key{Type: wire.AuthorizationType, Name: name}] = nil
 		}
 	}
+	if meshConfig != d.meshConfig { // the trust domain changes together with the workloads and policies that name it
+		if d.mesh = istioroute.ParseMeshConfig(meshConfig); d.mesh.Invalid != nil {
+			v.log.Error("the ConfigMap istio-system/istio is not used", "err", d.mesh.Invalid)
+		}
+		v.deriveTrust(change)
+	}
 	d.compiled, d.meshConfig = current, meshConfig
-	d.policies = model.NewPolicies(model.Written{Authorizations: authorizations, Peers: authentications, Requests: requests, MeshConfig: meshConfig}, d.domain)
+	d.policies = model.NewPolicies(model.Written{Authorizations: authorizations, Peers: authentications, Requests: requests, Telemetries: telemetries, MeshConfig: meshConfig}, d.domain)
 	for name, policy := range d.policies.Resources {
 		change[xds.Key{Type: wire.AuthorizationType, Name: name}] = policy
 	}
@@ -121,13 +128,13 @@ func (v *view) deriveEntries(change xds.Change) {
 	for name := range v.derived.entries.Resources {
 		change[addressKey(name)] = nil
 	}
-	all := func(kind *policyKind) []*unstructured.Unstructured {
-		return typed[*unstructured.Unstructured](kind.informer.GetStore().List())
-	}
+
 	pods := func(namespace string) []*corev1.Pod {
 		return indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, namespace)
 	}
-	v.derived.entries = model.NewEntries(all(v.serviceEntries), all(v.workloadEntries), pods, v.derived.policies)
+	v.derived.others = model.ReadWorkloadEntries(v.workloadEntries.all())
+	hosts := model.Hosts(v.serviceEntries.all(), v.derived.others, pods)
+	v.derived.entries = model.NewEntries(hosts, func(entry metav1.Object) model.Passage { return v.passage(entry, waypoint.Service) }, v.derived.domain)
 	for name, service := range v.derived.entries.Resources {
 		change[addressKey(name)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: service}}
 	}
@@ -174,7 +181,7 @@ func (v *view) deriveService(name cache.ObjectName, change xds.Change) (moved []
 	delete(d.backends, key)
 	if service, ok := cached[*corev1.Service](v.services, name); ok {
 		change[addressKey(key)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: model.Service(service, d.fronts[name.Namespace][name.Name].Passage, d.domain)}}
-		d.backends[key] = model.Backends(service, v.slices.Of(name))
+		d.backends[key] = model.Backends(service, v.slices.Of(name), d.others)
 	}
 	after := d.backends[key]
 	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after)) {

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,10 +48,11 @@ func (v *view) deriveTrust(change xds.Change) {
 	if secret, ok := cached[*corev1.Secret](v.secret, cache.NewObjectName(model.RootNamespace, authoritySecret)); ok {
 		if plugged, err := ca.Plugged(secret.Data); err == nil {
 			signer = plugged
-		} else if v.log.Error("the Secret istio-system/cacerts is not used", "err", err); v.signer.Load() != nil {
-			return
+		} else {
+			v.log.Error("the Secret istio-system/cacerts is not used", "err", err)
+			signer = cmp.Or(v.signer.Load(), signer)
 		}
 	}
 	v.signer.Store(signer)
-	change[xds.Key{Type: wire.TrustType, Name: "mesh"}] = signer.Trust()
+	change[xds.Key{Type: wire.TrustType, Name: "mesh"}] = signer.Trust(v.derived.mesh.Domains()...)
 }

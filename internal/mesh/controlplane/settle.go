@@ -81,9 +81,12 @@ func (v *view) hasPod(ctx context.Context, name cache.ObjectName, uid string) er
 // entitled admits a node to the identities of its own pods.
 func (v *view) entitled(ctx context.Context, id spiffe.ID) error {
 	node, known := callingNode(ctx)
+	v.mu.Lock()
+	mesh := v.derived.mesh
+	v.mu.Unlock()
 	for _, pod := range indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, id.Namespace) {
 		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey] // which the node wrote itself
-		if known && !mirror && pod.Spec.NodeName == node && model.IsWorkload(pod) && spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName) == id {
+		if known && !mirror && pod.Spec.NodeName == node && model.IsWorkload(pod) && mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName) == id {
 			return nil
 		}
 	}

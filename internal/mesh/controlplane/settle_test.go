@@ -40,6 +40,7 @@ func startView(t *testing.T) (*view, *dynamicfake.FakeDynamicClient, *watch.Fake
 	istio := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 		kinds.AuthorizationPolicies: "AuthorizationPolicyList", kinds.PeerAuthentications: "PeerAuthenticationList",
 		kinds.RequestAuthentications: "RequestAuthenticationList", kinds.ServiceEntries: "ServiceEntryList", kinds.WorkloadEntries: "WorkloadEntryList",
+		kinds.Telemetries: "TelemetryList",
 	})
 	events := watch.NewFake()
 	istio.PrependWatchReactor(kinds.AuthorizationPolicies.Resource, clienttesting.DefaultWatchReactor(events, nil))

@@ -43,7 +43,7 @@ type view struct {
 	slices                          endpoint.Slices
 	authorizations                  *policyKind
 	authentications                 *policyKind
-	requests                        *policyKind
+	requests, telemetries           *policyKind
 	serviceEntries, workloadEntries *policyKind
 	secret, configMap               cache.SharedIndexInformer // made when the control plane wakes
 	builtIn                         *ca.Signer                // likewise
@@ -69,6 +69,7 @@ func newView(domain string, client kubernetes.Interface, istio dynamic.Interface
 		authorizations:  &policyKind{client: istio, resource: kinds.AuthorizationPolicies},
 		authentications: &policyKind{client: istio, resource: kinds.PeerAuthentications},
 		requests:        &policyKind{client: istio, resource: kinds.RequestAuthentications},
+		telemetries:     &policyKind{client: istio, resource: kinds.Telemetries},
 		log:             log,
 		serviceEntries:  &policyKind{client: istio, resource: kinds.ServiceEntries},
 		workloadEntries: &policyKind{client: istio, resource: kinds.WorkloadEntries},
@@ -117,7 +118,8 @@ func (v *view) watch(ctx context.Context) {
 		inform(kind, input{})
 	}
 	inform(v.serviceEntries, input{entries: true})
-	inform(v.workloadEntries, input{entries: true})
+	inform(v.workloadEntries, input{everything: true})
+	inform(v.telemetries, input{})
 }
 
 func (v *view) policyKinds() []*policyKind {
@@ -129,7 +131,7 @@ func (v *view) load(ctx context.Context, root *pki.Authority) error {
 	v.builtIn = ca.SelfSigned(root)
 	if !cache.WaitFor(ctx, "", v.pods.HasSyncedChecker(), v.services.HasSyncedChecker(), v.slices.Informer.HasSyncedChecker(),
 		v.namespaces.HasSyncedChecker(), v.nodes.HasSyncedChecker(), v.secret.HasSyncedChecker(), v.configMap.HasSyncedChecker(), v.requests.informer.HasSyncedChecker(),
-		v.serviceEntries.informer.HasSyncedChecker(), v.workloadEntries.informer.HasSyncedChecker(),
+		v.serviceEntries.informer.HasSyncedChecker(), v.workloadEntries.informer.HasSyncedChecker(), v.telemetries.informer.HasSyncedChecker(),
 		v.authorizations.informer.HasSyncedChecker(), v.authentications.informer.HasSyncedChecker()) {
 		return ctx.Err()
 	}
@@ -164,6 +166,10 @@ func (v *view) nextRefresh() <-chan struct{} {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.advanced
+}
+
+func (k *policyKind) all() []*unstructured.Unstructured {
+	return typed[*unstructured.Unstructured](k.informer.GetStore().List())
 }
 
 func cached[T any](informer cache.SharedInformer, name cache.ObjectName) (T, bool) {

@@ -66,7 +66,7 @@ func attach[T loop.Object](c *compiler, resource schema.GroupVersionResource, ob
 		case (group == "" || group == "core") && key.kind == "Service":
 			rejection = t.attachToService(r, key.NamespacedName, ref)
 		case group == "networking.istio.io" && key.kind == "ServiceEntry":
-			rejection = faultf("UnsupportedValue", "proa applies no route to a ServiceEntry")
+			rejection = t.attachToEntry(r, key.NamespacedName, ref)
 		case group == gatewayv1.GroupName && c.parents[key] != nil:
 			said.ControllerName, rejection = c.parents[key].proxy.controller, t.attachToListeners(r, c.parents[key], ref, counted)
 		default:

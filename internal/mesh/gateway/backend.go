@@ -16,7 +16,6 @@ import (
 
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
-	"cluster.local/proa/internal/mesh/spiffe"
 )
 
 func endpointsByService(w world) map[types.NamespacedName][]*discoveryv1.EndpointSlice {
@@ -82,9 +81,7 @@ func (p *proxy) addCluster(name string, cluster route.Cluster) {
 
 func (c *compiler) cluster(p *proxy, service *corev1.Service, port corev1.ServicePort) route.Cluster {
 	cluster := route.Cluster{Service: route.Service{Host: c.hostOf(service), Name: service.Name, Namespace: service.Namespace}}
-	if protocol := protocolOf(port); protocol == route.HTTP2 || protocol == route.Auto && p.isWaypoint() {
-		cluster.Protocol = protocol
-	}
+	cluster.Protocol = p.upstreamProtocol(port)
 	if policy := c.policyFor(p, service, port.Name); policy != nil {
 		if policy.rejection != nil || p.unresolved != nil {
 			return cluster // with no endpoints
@@ -102,7 +99,15 @@ func (c *compiler) cluster(p *proxy, service *corev1.Service, port corev1.Servic
 			break
 		}
 	}
+	cluster.Endpoints = append(cluster.Endpoints, c.others.Behind(service, port)...)
 	return cluster
+}
+
+func (p *proxy) upstreamProtocol(port corev1.ServicePort) route.Protocol {
+	if protocol := protocolOf(port); protocol == route.HTTP2 || protocol == route.Auto && p.isWaypoint() {
+		return protocol
+	}
+	return ""
 }
 
 func (c *compiler) readyEndpoints(p *proxy, service *corev1.Service, port string, family discoveryv1.AddressType) (found []route.Endpoint) {
@@ -135,7 +140,7 @@ func (w world) inMesh(pod *corev1.Pod) bool {
 	return ambient
 }
 
-func (w world) workloadOf(pod *corev1.Pod) route.Workload {
+func (c *compiler) workloadOf(pod *corev1.Pod) route.Workload {
 	workload := route.Workload{
 		Name: pod.Name, Namespace: pod.Namespace,
 		App:     cmp.Or(pod.Labels["app.kubernetes.io/name"], pod.Labels["app"]),
@@ -144,8 +149,8 @@ func (w world) workloadOf(pod *corev1.Pod) route.Workload {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		workload.Name = strings.TrimSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
 	}
-	if w.inMesh(pod) {
-		workload.Principal = spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName).String()
+	if c.inMesh(pod) {
+		workload.Principal = c.mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName).String()
 	}
 	return workload
 }

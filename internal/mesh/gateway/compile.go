@@ -9,6 +9,8 @@
 package gateway
 
 import (
+	"net/netip"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -18,9 +20,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
-	"cluster.local/proa/internal/mesh/spiffe"
 )
 
 // A proxy is one Deployment of the L7 proxy.
@@ -63,6 +66,18 @@ type compiler struct {
 	fronts    map[types.NamespacedName]*front
 	endpoints map[types.NamespacedName][]*discoveryv1.EndpointSlice // by Service
 	policies  []*tlsPolicy
+
+	mesh        istioroute.MeshConfig
+	hosts       []*model.Host
+	others      model.WorkloadEntries
+	entryFronts map[types.NamespacedName][]*front
+	uses        map[istioroute.Ref]*use
+
+	// These are worked out on first use.
+	podsByNamespace  func() map[string][]*corev1.Pod
+	clusterAddresses func() map[netip.Addr]bool
+	peers            func() map[netip.Addr]route.Workload
+	security         func() *model.Policies
 }
 
 func compile(w world, settings Settings, now metav1.Time) outcome {
@@ -71,6 +86,7 @@ func compile(w world, settings Settings, now metav1.Time) outcome {
 		outcome: outcome{configs: map[types.NamespacedName]*route.Config{}, actions: map[loop.Key][]loop.Action{}},
 		parents: map[parentKey]*parent{}, fronts: map[types.NamespacedName]*front{}, endpoints: endpointsByService(w), policies: tlsPolicies(w),
 	}
+	c.readIstio()
 	for _, class := range list[*gatewayv1.GatewayClass](w) {
 		if ours(class.Spec.ControllerName) {
 			report(c, kinds.GatewayClasses, class, func(class *gatewayv1.GatewayClass) { class.Status = classStatus(class, now) })
@@ -91,6 +107,9 @@ func compile(w world, settings Settings, now metav1.Time) outcome {
 	}
 	c.compileIngress()
 	c.reportPolicies()
+	c.reportRouting()
+	c.reportSecurity()
+	c.reportBindings()
 	return c.outcome
 }
 
@@ -100,7 +119,7 @@ func (c *compiler) finish(p *proxy) {
 	if p.isWaypoint() {
 		p.config.Telemetry.Reporter = "waypoint"
 	}
-	p.config.Telemetry.Self = route.Workload{Name: p.Name, Namespace: p.Namespace, App: p.Name, Principal: spiffe.New(p.Namespace, p.Name).String()}
+	p.config.Telemetry.Self = route.Workload{Name: p.Name, Namespace: p.Namespace, App: p.Name, Principal: c.mesh.Identity(p.Namespace, p.Name).String()}
 	c.decorate(p)
 	c.deploy(p)
 	// An account that someone else made is not the proxy's, whatever its name.

@@ -8,15 +8,20 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	"sigs.k8s.io/yaml"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/mesh/kinds"
 )
 
 // base is one object a line. G stands for Gateway API's version.
@@ -30,6 +35,19 @@ const base = `
 `
 
 func put(t *testing.T, w world, object runtime.Object) {
+	if custom, ok := object.(*unstructured.Unstructured); ok {
+		resource, _ := meta.UnsafeGuessKindToResource(custom.GroupVersionKind())
+		if custom.GetKind() == "Gateway" {
+			resource = kinds.Gateways
+		}
+		if w.istio[resource] == nil {
+			w.istio[resource] = cache.NewStore(cache.MetaNamespaceKeyFunc)
+		}
+		if err := w.istio[resource].Add(object); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
 	kind := reflect.TypeOf(object)
 	if w.typed[kind] == nil {
 		w.typed[kind] = cache.NewStore(cache.MetaNamespaceKeyFunc)
@@ -46,7 +64,7 @@ func settle(t *testing.T, manifests string) (world, outcome) {
 	if err := builder.AddToScheme(known); err != nil {
 		t.Fatal(err)
 	}
-	w := world{typed: map[reflect.Type]cache.Store{}}
+	w := world{typed: map[reflect.Type]cache.Store{}, istio: map[schema.GroupVersionResource]cache.Store{}}
 	for _, class := range Classes() {
 		put(t, w, class)
 	}
@@ -55,6 +73,10 @@ func settle(t *testing.T, manifests string) (world, outcome) {
 			continue
 		}
 		object, _, err := serializer.NewCodecFactory(known, serializer.EnableStrict).UniversalDeserializer().Decode([]byte("---\n"+line), nil, nil)
+		if strings.Contains(line, ".istio.io/v1, kind") {
+			custom := &unstructured.Unstructured{}
+			object, err = custom, yaml.Unmarshal([]byte(line), custom)
+		}
 		if err != nil {
 			t.Fatal(line, err)
 		}

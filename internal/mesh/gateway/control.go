@@ -32,7 +32,10 @@ type Settings struct {
 // Triggers returns the resources whose first object gives the controller work.
 func Triggers() []schema.GroupResource {
 	resources := []schema.GroupResource{networkingv1.Resource("ingresses")}
-	for _, resource := range []schema.GroupVersionResource{kinds.APIGateways, kinds.HTTPRoutes, kinds.GRPCRoutes, kinds.TLSRoutes, kinds.TCPRoutes, kinds.Gateways} {
+	for _, resource := range []schema.GroupVersionResource{
+		kinds.APIGateways, kinds.HTTPRoutes, kinds.GRPCRoutes, kinds.TLSRoutes, kinds.TCPRoutes, kinds.Gateways, kinds.VirtualServices, kinds.DestinationRules,
+		kinds.ServiceEntries, kinds.AuthorizationPolicies, kinds.PeerAuthentications, kinds.RequestAuthentications,
+	} {
 		resources = append(resources, resource.GroupResource())
 	}
 	return resources

@@ -19,7 +19,8 @@ type translator struct {
 	*compiler
 	proxy   *proxy
 	from    referrer
-	service types.NamespacedName // the parent, if that is a Service
+	service types.NamespacedName // the parent, if that is a Service or a ServiceEntry
+	entry   bool                 // it is the latter
 
 	invalid    *fault // the route is not accepted
 	unresolved *fault
@@ -151,9 +152,14 @@ func (t *translator) backend(ref gatewayv1.BackendRef, filters []gatewayv1.HTTPR
 func (t *translator) resolve(ref gatewayv1.BackendObjectReference) (cluster string) {
 	name := types.NamespacedName{Namespace: valueOr(ref.Namespace, t.from.namespace), Name: string(ref.Name)}
 	var invalid *fault
+	if valueOr(ref.Group, "") == "networking.istio.io" && valueOr(ref.Kind, "") == "Hostname" {
+		cluster, invalid = t.useHostname(t.proxy, t.from.namespace, strings.ToLower(name.Name), ptr.Deref(ref.Port, 0), 0)
+		t.unresolved = cmp.Or(t.unresolved, invalid)
+		return cluster
+	}
 	if valueOr(ref.Group, "") != "" || valueOr(ref.Kind, "Service") != "Service" {
-		invalid = faultf("InvalidKind", "the backend %s is not a Service", name)
-	} else if name != t.service {
+		invalid = faultf("InvalidKind", "the backend %s is neither a Service nor a Hostname", name)
+	} else if name != t.service || t.entry {
 		invalid = t.permits(t.from, "Service", name.Namespace, name.Name)
 	}
 	if invalid == nil {

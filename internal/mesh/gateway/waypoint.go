@@ -13,6 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/waypoint"
 )
@@ -23,12 +25,17 @@ const (
 	passthrough  = "passthrough"
 )
 
-// A front is a Service behind a waypoint, and the routes on each of its ports.
+// A front is a Service or a ServiceEntry's host behind a waypoint, and the routes on each of its ports.
 type front struct {
 	*corev1.Service
+	host    *model.Host // if it is an entry's
 	proxy   *proxy
 	rules   map[int32]map[string][]route.Rule // by the clients' namespace; empty for any
 	streams map[int32][]entry
+}
+
+func newFront(service *corev1.Service, p *proxy) *front {
+	return &front{Service: service, proxy: p, rules: map[int32]map[string][]route.Rule{}, streams: map[int32][]entry{}}
 }
 
 // waypointOf returns the waypoint that takes an object's traffic, if one does.
@@ -66,10 +73,11 @@ func (c *compiler) readFronts() {
 	}
 	for _, service := range list[*corev1.Service](c.world) {
 		if p := c.waypointOf(service, waypoint.Service); p != nil && len(destinations(service.Spec.ClusterIPs, 0)) > 0 {
-			f := &front{Service: service, proxy: p, rules: map[int32]map[string][]route.Rule{}, streams: map[int32][]entry{}}
+			f := newFront(service, p)
 			c.fronts[nameOf(service)], p.fronts = f, append(p.fronts, f)
 		}
 	}
+	c.readEntryFronts()
 }
 
 // consumes reports whether the route is a client's, for a Service of another namespace.
@@ -79,13 +87,36 @@ func (t *translator) consumes() bool {
 
 func (t *translator) attachToService(r anyRoute, name types.NamespacedName, ref gatewayv1.ParentReference) *fault {
 	t.service = name
-	f, stream := t.fronts[name], r.kind == "TCPRoute" || r.kind == "TLSRoute"
+	f := t.fronts[name]
 	switch {
 	case get[*corev1.Service](t.world, name.Namespace, name.Name) == nil:
 		return faultf("NoMatchingParent", "there is no Service %s", name)
 	case f == nil:
 		return faultf("NoWaypoint", "no proxy applies this route: the Service %s needs a cluster IP, and the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
-	case stream && t.consumes():
+	}
+	return t.attachToFront(r, f, ref)
+}
+
+func (t *translator) attachToEntry(r anyRoute, name types.NamespacedName, ref gatewayv1.ParentReference) *fault {
+	t.service = name
+	switch {
+	case t.getIstio(kinds.ServiceEntries, name) == nil:
+		return faultf("NoMatchingParent", "there is no ServiceEntry %s", name)
+	case len(t.entryFronts[name]) == 0:
+		return faultf("NoWaypoint", "no proxy applies this route: the ServiceEntry %s needs the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
+	}
+	t.entry = true
+	for _, f := range t.entryFronts[name] {
+		if rejection := t.attachToFront(r, f, ref); rejection != nil {
+			return rejection
+		}
+	}
+	return nil
+}
+
+func (t *translator) attachToFront(r anyRoute, f *front, ref gatewayv1.ParentReference) *fault {
+	stream := r.kind == "TCPRoute" || r.kind == "TLSRoute"
+	if stream && t.consumes() {
 		return faultf("UnsupportedValue", "a %s must be in its Service's namespace", r.kind)
 	}
 	ports := slices.DeleteFunc(slices.Clone(f.Spec.Ports), func(port corev1.ServicePort) bool {
@@ -123,7 +154,7 @@ func (t *translator) attachToService(r anyRoute, name types.NamespacedName, ref 
 // renderWaypoint gives a waypoint a chain for each port of its Services, and for
 // each of its pods. It closes a connection to anything else.
 func (c *compiler) renderWaypoint(p *proxy) {
-	socket := route.Listener{Address: "127.0.0.1", Port: handoverPort, ProxyProtocol: true}
+	socket := route.Listener{Address: "127.0.0.1", Port: handoverPort, ProxyProtocol: true, TrustDomain: c.mesh.Domain()}
 	for _, f := range p.fronts {
 		for _, port := range f.Spec.Ports {
 			if isTCP(port) {
@@ -149,7 +180,12 @@ func (c *compiler) renderWaypoint(p *proxy) {
 }
 
 func (c *compiler) serviceChains(f *front, port corev1.ServicePort) (chains []route.Chain) {
-	cluster, _ := c.useService(f.proxy, f.Namespace, f.Name, port.Port) // The port is the Service's own.
+	var cluster string // The port is the front's own, so neither fails.
+	if f.host != nil {
+		cluster, _ = c.useHost(f.proxy, f.host, f.host.Name, port.Port)
+	} else {
+		cluster, _ = c.useService(f.proxy, f.Namespace, f.Name, port.Port)
+	}
 	chain := route.Chain{
 		Name: cluster, Destinations: destinations(f.Spec.ClusterIPs, port.Port), Port: uint16(port.Port),
 		Protocol: protocolOf(port), Backends: []route.Backend{{Cluster: cluster, Weight: 1}},
@@ -161,6 +197,10 @@ func (c *compiler) serviceChains(f *front, port corev1.ServicePort) (chains []ro
 			special := chain
 			special.ServerNames, special.Backends = names(e.hostname), e.rule.Backends
 			chains = append(chains, special)
+		}
+		// Under a wildcard, only the server name says where a connection is going.
+		if endpoints := f.proxy.config.Clusters[cluster].Endpoints; len(endpoints) > 0 && strings.HasPrefix(endpoints[0].Address, "*") {
+			chain.ServerNames = []string{f.host.Name}
 		}
 		return append(chains, chain)
 	}

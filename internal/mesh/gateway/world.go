@@ -37,6 +37,15 @@ func (w world) listIstio(resource schema.GroupVersionResource) []*unstructured.U
 	return oldestFirst[*unstructured.Unstructured](w.istio[resource])
 }
 
+// getIstio returns nil for an object that does not exist.
+func (w world) getIstio(resource schema.GroupVersionResource, name types.NamespacedName) (object *unstructured.Unstructured) {
+	if store := w.istio[resource]; store != nil {
+		found, _, _ := store.GetByKey(name.String()) // A store reads memory and cannot fail.
+		object, _ = found.(*unstructured.Unstructured)
+	}
+	return object
+}
+
 func oldestFirst[T metav1.Object](store cache.Store) (objects []T) {
 	if store != nil {
 		for _, object := range store.List() {

@@ -27,10 +27,11 @@ type trafficPolicy interface {
 
 func (c *compiler) applyDestinationRules() {
 	plain := maps.Clone(c.config.Clusters)
-	for name, cluster := range plain {
-		c.config.Clusters[name] = c.derive(cluster, name, "")
+	for _, name := range slices.Sorted(maps.Keys(plain)) {
+		c.config.Clusters[name] = c.derive(plain[name], name, "")
 	}
-	for name, s := range c.subsets {
+	for _, name := range slices.Sorted(maps.Keys(c.subsets)) {
+		s := c.subsets[name]
 		c.config.Clusters[name] = c.derive(plain[s.of], s.of, s.name)
 	}
 }
@@ -72,11 +73,10 @@ func (c *compiler) derive(cluster route.Cluster, name, subsetName string) route.
 	var general *networking.TrafficPolicy
 	var chosen *networking.Subset
 	broken := false
-	for _, dr := range c.rulesFor(cluster.Service) {
-		general, broken = cmp.Or(general, dr.Spec.GetTrafficPolicy()), broken || dr.Invalid != nil
-		if i := slices.IndexFunc(dr.Spec.GetSubsets(), func(s *networking.Subset) bool { return s.GetName() == subsetName }); i >= 0 {
-			chosen = cmp.Or(chosen, dr.Spec.GetSubsets()[i])
-		}
+	rules := c.rulesFor(cluster.Service)
+	for _, dr := range rules {
+		c.usage.applies(ref(KindDestinationRule, dr))
+		general, chosen, broken = cmp.Or(general, dr.Spec.GetTrafficPolicy()), cmp.Or(chosen, subsetOf(dr, subsetName)), broken || dr.Invalid != nil
 	}
 	cluster.Endpoints = slices.DeleteFunc(slices.Clone(cluster.Endpoints), func(e route.Endpoint) bool {
 		return broken || subsetName != "" && (chosen == nil || !selects(chosen.GetLabels(), e.Labels))
@@ -86,8 +86,23 @@ func (c *compiler) derive(cluster route.Cluster, name, subsetName string) route.
 	balance(&cluster, cmp.Or(inner.GetLoadBalancer(), outer.GetLoadBalancer()))
 	pool(&cluster, cmp.Or(inner.GetConnectionPool(), outer.GetConnectionPool()))
 	cluster.Outlier = outlier(cmp.Or(inner.GetOutlierDetection(), outer.GetOutlierDetection()))
-	c.originate(&cluster, cmp.Or(inner.GetTls(), outer.GetTls()))
+	if !c.originate(&cluster, cmp.Or(inner.GetTls(), outer.GetTls())) {
+		cluster.Endpoints = nil
+		c.usage.lacks(ref(KindDestinationRule, rules[0]), "its TLS is not supported, or "+c.proxy.Namespace+" lacks its Secret, so "+cluster.Service.Host+" gets no traffic from there")
+	}
+	if len(cluster.Names) > 0 && (cluster.TLS == nil || cluster.TLS.Unverified) {
+		cluster.Endpoints = nil // nothing would check them
+	}
 	return cluster
+}
+
+func subsetOf(dr destinationRule, name string) *networking.Subset {
+	for _, s := range dr.Spec.GetSubsets() {
+		if s.GetName() == name {
+			return s
+		}
+	}
+	return nil
 }
 
 // forPort prefers a port's own settings, which inherit nothing.
@@ -147,22 +162,23 @@ func outlier(d *networking.OutlierDetection) *route.Outlier {
 	return o
 }
 
-// originate leaves ISTIO_MUTUAL to the node proxy. TLS that it cannot make as
-// asked leaves the cluster without endpoints.
-func (c *compiler) originate(cluster *route.Cluster, settings *networking.ClientTLSSettings) {
+// originate leaves ISTIO_MUTUAL to the node proxy. It reports whether it can
+// make the TLS that is asked for.
+func (c *compiler) originate(cluster *route.Cluster, settings *networking.ClientTLSSettings) bool {
 	mode := settings.GetMode()
 	if mode != networking.ClientTLSSettings_SIMPLE && mode != networking.ClientTLSSettings_MUTUAL {
-		return
+		return true
 	}
 	cluster.TLS = &route.ClientTLS{ServerName: settings.GetSni(), Names: settings.GetSubjectAltNames(), Unverified: settings.GetInsecureSkipVerify().GetValue()}
+	if len(cluster.TLS.Names) == 0 {
+		cluster.TLS.Names = cluster.Names
+	}
 	cluster.TLS.CAs = c.authority(settings.GetCaCertCredentialName(), settings.GetCredentialName())
 	if mode == networking.ClientTLSSettings_MUTUAL {
 		cluster.TLS.Certificate = c.keyPair(settings.GetCredentialName())
 	}
 	wantsCA := settings.GetCaCertCredentialName() != "" || settings.GetCredentialName() != "" && mode == networking.ClientTLSSettings_SIMPLE
-	if refuses(settings) || wantsCA && cluster.TLS.CAs == "" || mode == networking.ClientTLSSettings_MUTUAL && cluster.TLS.Certificate == nil {
-		cluster.Endpoints = nil
-	}
+	return !refuses(settings) && (!wantsCA || cluster.TLS.CAs != "") && (mode != networking.ClientTLSSettings_MUTUAL || cluster.TLS.Certificate != nil)
 }
 
 // keyPair and authority read Secrets of the proxy's own namespace, in either of Istio's layouts.

@@ -3,6 +3,7 @@ package istioroute
 import (
 	"cmp"
 	"crypto/tls"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,18 +20,21 @@ var servicePorts = map[uint16]uint16{8080: 80, 8443: 443}
 type gatewayServer struct {
 	*networking.Server
 	place
-	namespace string
+	Ref
 }
 
 func (c *compiler) serveGateways() {
 	for _, gateway := range c.Gateways {
-		if gateway.Invalid != nil || !selects(gateway.Spec.GetSelector(), c.proxy.Labels) {
+		// Without a selector it is for the ingress gateway alone.
+		selector := gateway.Spec.GetSelector()
+		if gateway.Invalid != nil || !selects(selector, c.proxy.Labels) || len(selector) == 0 && c.proxy.Gateway != "" {
 			continue
 		}
+		c.usage.applies(ref(KindGateway, gateway))
 		for _, spec := range gateway.Spec.GetServers() {
 			number := uint16(spec.GetPort().GetNumber())
 			if number != 0 && number != route.MetricsPort && number != route.HealthPort {
-				c.serve(gatewayServer{spec, place{gateway.String(), []uint16{cmp.Or(servicePorts[number], number), number}}, gateway.Namespace})
+				c.serve(gatewayServer{spec, place{gateway.String(), []uint16{cmp.Or(servicePorts[number], number), number}}, ref(KindGateway, gateway)})
 			}
 		}
 	}
@@ -46,6 +50,7 @@ func (c *compiler) serve(s gatewayServer) {
 	}
 	if secure {
 		if chain.TLS = c.terminate(s.GetTls()); chain.TLS == nil {
+			c.usage.lacks(s.Ref, fmt.Sprintf("port %d is not served: its TLS is not supported, or %s lacks its Secret", s.GetPort().GetNumber(), c.proxy.Namespace))
 			return
 		}
 		if names := s.names(""); !slices.Contains(names, "*") {
@@ -72,7 +77,7 @@ func (s gatewayServer) names(namespace string) (names []string) {
 		if !scoped {
 			owner, name = "*", owner
 		}
-		if namespace == "" || owner == "*" || owner == namespace || owner == "." && namespace == s.namespace {
+		if namespace == "" || owner == "*" || owner == namespace || owner == "." && namespace == s.Namespace {
 			names = append(names, name)
 		}
 	}
@@ -148,7 +153,7 @@ func (c *compiler) passThrough(s gatewayServer) {
 			for _, m := range r.GetMatch() {
 				names := intersect(c.sharedHosts(s, vs), m.GetSniHosts())
 				if len(names) > 0 && c.applies(m, s.place, vs.Namespace) && len(m.GetDestinationSubnets()) == 0 {
-					c.addChain(s.ports[0], route.Chain{Name: s.gateway, ServerNames: names, Protocol: route.TCP, Backends: backends(c, r.GetRoute(), s.place, vs.Namespace)})
+					c.addChain(s.ports[0], route.Chain{Name: s.gateway, ServerNames: names, Protocol: route.TCP, Backends: backends(c, r.GetRoute(), s.place, vs)})
 				}
 			}
 		}

@@ -71,7 +71,7 @@ func namedTexts(written map[string]*networking.StringMatch, not bool) (list []ro
 func (c *compiler) httpRule(r *networking.HTTPRoute, at place, vs virtualService) route.Rule {
 	rule := route.Rule{
 		Name: strings.TrimSuffix(vs.Namespace+"."+vs.Name+"."+r.GetName(), "."), Filters: headerFilters(r.GetHeaders()),
-		Backends: backends(c, r.GetRoute(), at, vs.Namespace), Timeout: r.GetTimeout().AsDuration(),
+		Backends: backends(c, r.GetRoute(), at, vs), Timeout: r.GetTimeout().AsDuration(),
 		Retry: retry(r.GetRetries()), TryTimeout: r.GetRetries().GetPerTryTimeout().AsDuration(), Fault: fault(r.GetFault()),
 	}
 	for i, destination := range r.GetRoute() {
@@ -90,7 +90,7 @@ func (c *compiler) httpRule(r *networking.HTTPRoute, at place, vs virtualService
 		if share != nil {
 			otherwise = share.GetValue()
 		}
-		rule.Mirrors = append(rule.Mirrors, route.Mirror{Cluster: c.cluster(to, at, vs.Namespace), Percent: otherwise, HostSuffix: "-shadow"})
+		rule.Mirrors = append(rule.Mirrors, route.Mirror{Cluster: c.cluster(to, at, vs), Percent: otherwise, HostSuffix: "-shadow"})
 	}
 	if old := r.GetMirrorPercent(); r.GetMirror() != nil && old != nil { //nolint:staticcheck // deprecated, and still written
 		mirror(r.GetMirror(), r.GetMirrorPercentage(), float64(old.GetValue()))

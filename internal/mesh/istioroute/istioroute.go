@@ -75,8 +75,11 @@ type World struct {
 	// Ports returns a Service's TCP ports.
 	Ports func(namespace, name string) []uint16
 	// Use adds a Service's port to the configuration's clusters, and returns its name, or "".
-	Use    func(namespace, name string, port uint16) string
-	Secret func(namespace, name string) map[string][]byte
+	Use func(namespace, name string, port uint16) string
+	// UseHost does so for a ServiceEntry's host, as a namespace sees it. Port 0
+	// means its only one, or else the usual one.
+	UseHost func(namespace, host string, port, usual uint16) string
+	Secret  func(namespace, name string) map[string][]byte
 }
 
 // Proxy is a gateway or a waypoint.
@@ -86,6 +89,8 @@ type Proxy struct {
 	// Gateway and Class are its Gateway API names. The ingress gateway has neither.
 	Gateway, Class string
 	Waypoint       bool
+
+	destination bool // a node proxy, for one workload
 }
 
 type compiler struct {
@@ -94,16 +99,17 @@ type compiler struct {
 	config *route.Config
 	// subsets are the clusters to derive, by name.
 	subsets map[string]subset
+	usage   Usage
 }
 
 // Extend adds to a proxy's configuration what Istio's kinds say. A waypoint's
 // chain for a Service must be named as that Service's cluster is.
-func Extend(config *route.Config, proxy Proxy, world World) {
-	c := &compiler{World: world, proxy: proxy, config: config, subsets: map[string]subset{}}
+func Extend(config *route.Config, proxy Proxy, world World) Usage {
+	c := &compiler{World: world, proxy: proxy, config: config, subsets: map[string]subset{}, usage: Usage{}}
 	if config.Clusters == nil {
 		config.Clusters = map[string]route.Cluster{}
 	}
-	if proxy.Gateway == "" {
+	if !proxy.Waypoint {
 		c.serveGateways()
 	}
 	config.Telemetry = c.telemetry(config.Telemetry, route.Service{})
@@ -120,6 +126,7 @@ func Extend(config *route.Config, proxy Proxy, world World) {
 		}
 	}
 	c.applyDestinationRules()
+	return c.usage
 }
 
 // qualify completes a host that has no dot, as a Service of the namespace.

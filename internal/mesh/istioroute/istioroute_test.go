@@ -38,6 +38,7 @@ func extend(w World, waypoint bool) route.Config {
 	w.Use = func(namespace, name string, port uint16) string {
 		return fmt.Sprintf("%s.%s.svc.cluster.local:%d", name, namespace, port)
 	}
+	w.UseHost = func(string, string, uint16, uint16) string { return "" }
 	w.Secret = func(_, name string) map[string][]byte {
 		return map[string]map[string][]byte{"pair": {"tls.crt": []byte("C"), "tls.key": []byte("K")}}[name]
 	}

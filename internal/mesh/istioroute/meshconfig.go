@@ -3,6 +3,7 @@ package istioroute
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -13,10 +14,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/mesh/spiffe"
 )
 
 // MeshConfig is the part of Istio's mesh configuration that proxies act on.
 type MeshConfig struct {
+	// Invalid says why the text was set aside.
+	Invalid error `json:"-"`
+
 	AccessLogFile      string
 	TrustDomain        string
 	TrustDomainAliases []string
@@ -24,6 +29,7 @@ type MeshConfig struct {
 	ExtensionProviders []struct {
 		Name              string
 		EnvoyExtAuthzHTTP *authorizer
+		EnvoyExtAuthzGRPC *authorizer
 		Opentelemetry     *collector
 	}
 }
@@ -65,22 +71,53 @@ type collector struct {
 func ParseMeshConfig(text string) MeshConfig {
 	var config MeshConfig
 	converted, err := yaml.YAMLToJSON([]byte(text))
-	if err != nil || json.Unmarshal(converted, &config) != nil {
-		return MeshConfig{}
+	if err == nil {
+		err = json.Unmarshal(converted, &config)
+	}
+	for _, domain := range config.Domains() {
+		if domain == "" || strings.Trim(domain, "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
+			err = fmt.Errorf("the trust domain %q may hold only lower-case letters, digits, dots, dashes and underscores", domain)
+		}
+	}
+	if err != nil {
+		return MeshConfig{Invalid: err}
 	}
 	return config
 }
 
+// Domain returns the trust domain.
+func (m MeshConfig) Domain() string { return cmp.Or(m.TrustDomain, spiffe.TrustDomain) }
+
+// Domains returns the trust domain, and then its aliases.
+func (m MeshConfig) Domains() []string { return append([]string{m.Domain()}, m.TrustDomainAliases...) }
+
+// Identity returns that of a service account.
+func (m MeshConfig) Identity(namespace, account string) spiffe.ID {
+	return spiffe.New(namespace, account).In(m.Domain())
+}
+
+// Localize writes the trust domain's own name in a principal, or for a domain,
+// that has an alias. As in Istio, cluster.local is always one.
+func (m MeshConfig) Localize(principal string) string {
+	if domain, _, _ := strings.Cut(principal, "/"); domain == spiffe.TrustDomain || slices.Contains(m.TrustDomainAliases, domain) {
+		return m.Domain() + principal[len(domain):]
+	}
+	return principal
+}
+
+// HasAuthorizer reports whether a CUSTOM policy can name the provider.
+func (m MeshConfig) HasAuthorizer(name string) bool { return m.authorizer(name) != nil }
+
 func (m MeshConfig) authorizer(name string) *route.Provider {
 	for _, provider := range m.ExtensionProviders {
-		if a := provider.EnvoyExtAuthzHTTP; provider.Name == name && a != nil {
+		if a := cmp.Or(provider.EnvoyExtAuthzHTTP, provider.EnvoyExtAuthzGRPC); provider.Name == name && a != nil {
 			timeout, _ := time.ParseDuration(a.Timeout)
 			status, _ := strconv.Atoi(a.StatusOnError.String())
 			if status < 200 || status > 599 {
 				status = 0
 			}
 			return &route.Provider{
-				Address: a.address(), PathPrefix: a.PathPrefix, Timeout: timeout, FailOpen: a.FailOpen, StatusOnError: status,
+				Address: a.address(), GRPC: provider.EnvoyExtAuthzHTTP == nil, PathPrefix: a.PathPrefix, Timeout: timeout, FailOpen: a.FailOpen, StatusOnError: status,
 				CheckHeaders: slices.Concat(a.IncludeHeadersInCheck, a.IncludeRequestHeadersInCheck), ExtraHeaders: headerList(a.IncludeAdditionalHeadersInCheck),
 				UpstreamOnAllow: a.HeadersToUpstreamOnAllow, DownstreamOnAllow: a.HeadersToDownstreamOnAllow, DownstreamOnDeny: a.HeadersToDownstreamOnDeny,
 			}

@@ -1,7 +1,6 @@
 package istioroute
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,17 +13,16 @@ import (
 	"cluster.local/proa/internal/mesh/route"
 )
 
-const defaultTrustDomain = "cluster.local"
-
-// attachable is a spec that applies by selector or by reference.
-type attachable interface {
+// Attachable is a spec that applies by selector or by reference.
+type Attachable interface {
 	proto.Message
 	GetSelector() *istiotype.WorkloadSelector
 	GetTargetRef() *istiotype.PolicyTargetReference
 	GetTargetRefs() []*istiotype.PolicyTargetReference
 }
 
-func targets(spec attachable) []*istiotype.PolicyTargetReference {
+// Targets returns what a spec refers to, by either of its fields.
+func Targets(spec Attachable) []*istiotype.PolicyTargetReference {
 	if spec.GetTargetRef() != nil {
 		return append(slices.Clone(spec.GetTargetRefs()), spec.GetTargetRef())
 	}
@@ -33,25 +31,25 @@ func targets(spec attachable) []*istiotype.PolicyTargetReference {
 
 // attached returns the policies of the proxy, and of the Service if one is named.
 // A waypoint takes none by selector: those are for the workloads behind it.
-func attached[T attachable](c *compiler, all []Object[T], service route.Service) []Object[T] {
+func attached[T Attachable](c *compiler, all []Object[T], service route.Service) []Object[T] {
 	return slices.DeleteFunc(slices.Clone(all), func(o Object[T]) bool {
 		return !c.targeted(o.Namespace, o.Spec, service) && (c.proxy.Waypoint || !c.selected(o.Namespace, o.Spec))
 	})
 }
 
-func (c *compiler) selected(namespace string, spec attachable) bool {
-	return len(targets(spec)) == 0 && (namespace == c.proxy.Namespace || namespace == RootNamespace) && selects(spec.GetSelector().GetMatchLabels(), c.proxy.Labels)
+func (c *compiler) selected(namespace string, spec Attachable) bool {
+	return len(Targets(spec)) == 0 && (namespace == c.proxy.Namespace || namespace == RootNamespace) && selects(spec.GetSelector().GetMatchLabels(), c.proxy.Labels)
 }
 
-func (c *compiler) targeted(namespace string, spec attachable, service route.Service) bool {
-	return slices.ContainsFunc(targets(spec), func(ref *istiotype.PolicyTargetReference) bool {
+func (c *compiler) targeted(namespace string, spec Attachable, service route.Service) bool {
+	return slices.ContainsFunc(Targets(spec), func(ref *istiotype.PolicyTargetReference) bool {
 		switch ref.GetKind() {
 		case "Gateway":
 			return namespace == c.proxy.Namespace && ref.GetName() == c.proxy.Gateway
 		case "GatewayClass":
 			return namespace == RootNamespace && ref.GetName() == c.proxy.Class
-		case "Service":
-			return namespace == service.Namespace && ref.GetName() == service.Name
+		case "Service", "ServiceEntry":
+			return namespace == service.Namespace && ref.GetName() == service.Name && service.Entry == (ref.GetKind() == "ServiceEntry")
 		}
 		return false
 	})
@@ -133,21 +131,16 @@ func accessRule(written *security.Rule, namespace string, mesh MeshConfig) (rule
 	return rule
 }
 
-// expand gives an account its namespace, and a principal each name of its trust domain.
+// expand gives an account its namespace, and a trust domain its own name.
 func (m MeshConfig) expand(key string, values []string, namespace string) (all []string) {
-	domains := append([]string{cmp.Or(m.TrustDomain, defaultTrustDomain)}, m.TrustDomainAliases...)
 	for _, value := range values {
-		domain, rest, qualified := strings.Cut(value, "/")
 		switch {
-		case key == "source.serviceAccount" && !qualified:
-			all = append(all, namespace+"/"+value)
-		case key == "source.principal" && qualified && (domain == defaultTrustDomain || slices.Contains(domains, domain)):
-			for _, alias := range domains {
-				all = append(all, alias+"/"+rest)
-			}
-		default:
-			all = append(all, value)
+		case key == "source.serviceAccount" && !strings.Contains(value, "/"):
+			value = namespace + "/" + value
+		case key == "source.principal", key == route.KeyTrustDomain:
+			value = m.Localize(value)
 		}
+		all = append(all, value)
 	}
 	return all
 }

@@ -20,7 +20,7 @@ var metricNames = map[string]string{
 // layers returns the Telemetry that applies, from the widest to the narrowest.
 func (c *compiler) layers(service route.Service) (layers []*telemetry.Telemetry) {
 	type object = Object[*telemetry.Telemetry]
-	general := func(o object) bool { return len(targets(o.Spec))+len(o.Spec.GetSelector().GetMatchLabels()) == 0 }
+	general := func(o object) bool { return len(Targets(o.Spec))+len(o.Spec.GetSelector().GetMatchLabels()) == 0 }
 	for _, applies := range []func(object) bool{
 		func(o object) bool { return general(o) && o.Namespace == RootNamespace },
 		func(o object) bool { return general(o) && o.Namespace == c.proxy.Namespace },
@@ -37,9 +37,15 @@ func (c *compiler) layers(service route.Service) (layers []*telemetry.Telemetry)
 	return layers
 }
 
-// plays reports whether the proxy is on that side: a gateway is a client, a waypoint a server.
+// plays reports whether the proxy is on that side: a gateway is a client, and the others are servers.
 func (c *compiler) plays(mode telemetry.WorkloadMode) bool {
-	return mode == telemetry.WorkloadMode_CLIENT_AND_SERVER || (mode == telemetry.WorkloadMode_SERVER) == c.proxy.Waypoint
+	return mode == telemetry.WorkloadMode_CLIENT_AND_SERVER || (mode == telemetry.WorkloadMode_SERVER) == (c.proxy.Waypoint || c.proxy.destination)
+}
+
+// WorkloadTelemetry says how a node proxy reports the requests that it judges for a pod.
+func WorkloadTelemetry(self route.Workload, labels map[string]string, all []Object[*telemetry.Telemetry], mesh MeshConfig) route.Telemetry {
+	c := &compiler{World: World{Mesh: mesh, Telemetries: all}, proxy: Proxy{Namespace: self.Namespace, Labels: labels, destination: true}}
+	return c.telemetry(route.Telemetry{Reporter: "destination", Self: self}, route.Service{})
 }
 
 func (c *compiler) traceService(chain *route.Chain, service route.Service) {

@@ -96,7 +96,7 @@ func (c *compiler) tcpBackends(vs virtualService, at place) []route.Backend {
 		if len(r.GetMatch()) == 0 || slices.ContainsFunc(r.GetMatch(), func(m *networking.L4MatchAttributes) bool {
 			return c.applies(m, at, vs.Namespace) && len(m.GetDestinationSubnets()) == 0 && (!c.proxy.Waypoint || m.GetSourceNamespace() == "")
 		}) {
-			return backends(c, r.GetRoute(), at, vs.Namespace)
+			return backends(c, r.GetRoute(), at, vs)
 		}
 	}
 	return nil
@@ -107,20 +107,21 @@ type weighted interface {
 	GetWeight() int32
 }
 
-func backends[T weighted](c *compiler, destinations []T, at place, namespace string) (list []route.Backend) {
+func backends[T weighted](c *compiler, destinations []T, at place, vs virtualService) (list []route.Backend) {
+	c.usage.applies(ref(KindVirtualService, vs))
 	for _, d := range destinations {
 		weight := uint32(max(d.GetWeight(), 0))
 		if len(destinations) == 1 {
 			weight = 1
 		}
-		list = append(list, route.Backend{Cluster: c.cluster(d.GetDestination(), at, namespace), Weight: weight})
+		list = append(list, route.Backend{Cluster: c.cluster(d.GetDestination(), at, vs), Weight: weight})
 	}
 	return list
 }
 
 // cluster names a destination's cluster. One that does not resolve has no endpoints.
-func (c *compiler) cluster(d *networking.Destination, at place, namespace string) string {
-	host := c.qualify(d.GetHost(), namespace)
+func (c *compiler) cluster(d *networking.Destination, at place, vs virtualService) string {
+	host, by := c.qualify(d.GetHost(), vs.Namespace), ref(KindVirtualService, vs)
 	port := uint16(d.GetPort().GetNumber())
 	var name string
 	if local, ok := strings.CutSuffix(host, ".svc."+c.Domain); ok {
@@ -129,24 +130,34 @@ func (c *compiler) cluster(d *networking.Destination, at place, namespace string
 			port = ports[0]
 		}
 		name = c.Use(serviceNamespace, service, cmp.Or(port, at.ports[0]))
+	} else {
+		name = c.UseHost(vs.Namespace, host, port, at.ports[0])
 	}
 	port = cmp.Or(port, at.ports[0])
 	if name == "" {
+		c.usage.lacks(by, fmt.Sprintf("no Service or ServiceEntry that the proxy may reach has %s:%d, so its share of the traffic is refused", host, port))
 		name = fmt.Sprint("unresolved|", host, ":", port)
 		c.config.Clusters[name] = route.Cluster{Service: route.Service{Host: host}}
 	}
 	if d.GetSubset() == "" {
 		return name
 	}
+	if !slices.ContainsFunc(c.rulesFor(c.config.Clusters[name].Service), func(dr destinationRule) bool { return subsetOf(dr, d.GetSubset()) != nil }) {
+		c.usage.lacks(by, fmt.Sprintf("no DestinationRule gives %s the subset %s, so its share of the traffic is refused", host, d.GetSubset()))
+	}
 	c.subsets[name+"|"+d.GetSubset()] = subset{of: name, name: d.GetSubset()}
 	return name + "|" + d.GetSubset()
 }
 
 func (c *compiler) httpRules(vs virtualService, at place) (rules []route.Rule) {
+	c.usage.applies(ref(KindVirtualService, vs))
 	for _, written := range vs.Spec.GetHttp() {
 		for _, match := range c.matches(written, at, vs.Namespace) {
 			if written.GetDelegate() != nil {
-				rules = append(rules, c.delegated(written.GetDelegate(), match, at, vs.Namespace)...)
+				delegated := c.delegated(written.GetDelegate(), match, at, vs.Namespace)
+				if rules = append(rules, delegated...); len(delegated) == 0 {
+					c.usage.lacks(ref(KindVirtualService, vs), "the delegate "+written.GetDelegate().GetName()+" is missing, or has no route within its match")
+				}
 				continue
 			}
 			rule := c.httpRule(written, at, vs)

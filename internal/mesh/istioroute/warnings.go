@@ -111,10 +111,9 @@ func (w *warnings) inspectRouting(path string, message proto.Message) {
 	switch m := message.(type) {
 	case *networking.VirtualService:
 		inMesh := len(m.GetHosts()) > 0 && place{gateway: meshGateway}.named(m.GetGateways(), "")
-		w.addIf(inMesh, path+".hosts", "are routed only for Services that have a waypoint (the label istio.io/use-waypoint)")
+		w.addIf(inMesh, path+".hosts", "are routed only for Services and ServiceEntries that have a waypoint (the label istio.io/use-waypoint)")
 		w.addIf(inMesh && len(m.GetTls()) > 0, path+".tls", "has no effect at a waypoint; use a TLSRoute")
-	case *networking.Destination:
-		w.addIf(strings.Contains(m.GetHost(), ".") && !strings.Contains(m.GetHost(), ".svc."), path+".host", "is not a Service's short or full name, so its requests get 503")
+
 	case *networking.StringMatch:
 		w.addIf(badPattern(m.GetRegex()), path+".regex", "is not valid RE2, and matches nothing")
 	case *networking.RegexRewrite:
@@ -129,9 +128,7 @@ func (w *warnings) inspectRouting(path string, message proto.Message) {
 		}
 	case *networking.LoadBalancerSettings:
 		w.addIf(m.GetSimple() == networking.LoadBalancerSettings_PASSTHROUGH, path+".simple", "PASSTHROUGH is treated as ROUND_ROBIN")
-	case *networking.Gateway:
-		w.addIf(!selects(m.GetSelector(), map[string]string{"app": "istio-ingressgateway", "istio": "ingressgateway"}), path+".selector",
-			"selects no proxy: only istio=ingressgateway does; for another gateway, write a Gateway API Gateway of the class istio")
+
 	case *networking.ServerTLSSettings:
 		w.addIf(m.GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL || m.GetMode() == networking.ServerTLSSettings_AUTO_PASSTHROUGH, path+".mode", "is not supported, so this server is left out")
 	case placed:
@@ -154,8 +151,8 @@ func (w *warnings) inspectPolicy(path string, message proto.Message) {
 		err := access.CheckKeys(m.GetJwks())
 		w.addIf(m.GetJwks() != "" && err != nil, path+".jwks", fmt.Sprintf("verifies no token: %v", err))
 	case *istiotype.PolicyTargetReference:
-		w.addIf(!slices.Contains([]string{"Service", "Gateway", "GatewayClass"}, m.GetKind()), path+".kind", "names nothing that a proxy serves: use Service, Gateway or GatewayClass")
+		w.addIf(!slices.Contains([]string{"Service", "ServiceEntry", "Gateway", "GatewayClass"}, m.GetKind()), path+".kind", "names nothing that a proxy serves: use Service, ServiceEntry, Gateway or GatewayClass")
 	case *telemetry.Telemetry:
-		w.addIf(m.GetSelector() != nil, path+".selector", "takes effect on gateways only; for a waypoint or its Services, use targetRefs")
+		w.addIf(m.GetSelector() != nil, path+".selector", "takes effect on gateways, and on the requests to pods that have HTTP rules; for a waypoint or its Services, use targetRefs")
 	}
 }

@@ -17,6 +17,7 @@ import (
 var (
 	errElsewhere     = errors.New("the destination is not this pod, nor behind it")
 	errNetworkPolicy = fmt.Errorf("%w: no NetworkPolicy admits it", authz.ErrDenied)
+	errRenamed       = errors.New("the trust domain has changed, and the connection is older")
 	errSkipsWaypoint = fmt.Errorf("%w: a policy depends on a waypoint, and the connection has not passed it", authz.ErrDenied)
 )
 
@@ -57,6 +58,9 @@ func (p *pod) place(f *flow) error {
 	defer p.proxy.mu.RUnlock()
 	d, to := p.proxy.directory, f.destination.address
 	f.destination.workload = p.described
+	if f.identified { // a peer may have proved itself under an alias of the trust domain
+		f.source.identity, f.destination.identity = f.source.identity.In(p.described.TrustDomain), p.identity()
+	}
 	if f.source.workload == nil {
 		f.source.workload = d.workloads.latest(f.source.address.Addr())
 	}
@@ -72,6 +76,9 @@ func (p *pod) place(f *flow) error {
 	wanted := d.workloads.latest(to.Addr()).GetWaypoint()
 	if f.service = d.services.latest(to.Addr()); f.service != nil {
 		wanted = f.service.Waypoint
+	} else if d.workloads[to.Addr()] == nil {
+		f.service = d.entryBehind(p.described.Serves, to)
+		wanted = f.service.GetWaypoint()
 	}
 	if !f.identified || wanted == nil || !proto.Equal(wanted, p.described.Serves) {
 		return errElsewhere
@@ -83,6 +90,8 @@ func (p *pod) place(f *flow) error {
 // judge needs the pod's lock.
 func (p *pod) judge(f *flow) error {
 	switch {
+	case f.identified && f.judged.Peer.TrustDomain != p.described.TrustDomain:
+		return errRenamed
 	case f.onward.IsValid(): // the waypoint's process has the policies
 		return nil
 	case skips(f, p.described):

@@ -17,7 +17,8 @@ type directory struct {
 	services  index[netip.Addr, *workloadpb.Service]
 	backends  index[servicePort, backend]
 	entries   index[netip.Addr, *workloadpb.Service]
-	hosts     index[string, *workloadpb.Service] // the same entries
+	hosts     index[string, *workloadpb.Service]       // the same entries
+	ranges    index[netip.Prefix, *workloadpb.Service] // those that they refuse
 
 	policies map[string]*securitypb.Authorization
 	ambient  index[string, *securitypb.Authorization] // those that need no mention, by namespace; "" is all
@@ -61,6 +62,7 @@ func newDirectory() *directory {
 		backends:  index[servicePort, backend]{},
 		entries:   index[netip.Addr, *workloadpb.Service]{},
 		hosts:     index[string, *workloadpb.Service]{},
+		ranges:    index[netip.Prefix, *workloadpb.Service]{},
 		policies:  map[string]*securitypb.Authorization{},
 		ambient:   index[string, *securitypb.Authorization]{},
 	}
@@ -96,6 +98,10 @@ func (d *directory) indexAddress(resource *workloadpb.Address, present bool) {
 	if service := resource.GetService(); service.GetEntry() != nil {
 		services = d.entries
 		d.hosts.set(service.Hostname, service, present)
+		for _, text := range service.Entry.RefusedRanges {
+			prefix, _ := netip.ParsePrefix(text) // an invalid one contains nothing
+			d.ranges.set(prefix, service, present)
+		}
 	}
 	for _, network := range resource.GetService().GetAddresses() {
 		if address, ok := netip.AddrFromSlice(network.Address); ok {

@@ -16,30 +16,33 @@ import (
 	"cluster.local/proa/internal/mesh/hbone"
 	"cluster.local/proa/internal/mesh/l7"
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
 
 var errUninspected = fmt.Errorf("%w: the workload now has HTTP rules, and the connection is older", authz.ErrDenied)
 
 // updateGuard needs the pod's lock. A guard outlasts the need for it, since its
 // connections do.
-func (p *pod) updateGuard(before []byte) (changed bool) {
+func (p *pod) updateGuard(before *workloadpb.Workload) (changed bool) {
 	encoded := p.described.RequestPolicy
-	if bytes.Equal(before, encoded) {
+	if bytes.Equal(before.GetRequestPolicy(), encoded) && bytes.Equal(before.GetRequestTelemetry(), p.described.RequestTelemetry) {
 		return false
 	}
 	var policy route.Policy
 	if len(encoded) > 0 && json.Unmarshal(encoded, &policy) != nil {
 		policy = route.Policy{Authorizations: []route.Authorization{{Name: "(unreadable)", Action: route.Allow}}}
 	}
+	var telemetry route.Telemetry
+	_ = json.Unmarshal(p.described.RequestTelemetry, &telemetry) // without it there are metrics alone
 	if p.guard == nil {
-		p.guard = l7.NewGuard(policy, l7.Options{Log: p.proxy.log, Dial: p.dialOut})
+		p.guard = l7.NewGuard(policy, telemetry, l7.Options{Log: p.proxy.log, Metrics: &p.proxy.metrics, Dial: p.dialOut})
 	} else {
-		p.guard.Update(policy)
+		p.guard.Update(policy, telemetry)
 	}
 	return true
 }
 
-// dialOut connects as the pod's application would, to a key server or an authorizer.
+// dialOut connects as the pod's application would, to a key server, an authorizer or a collector.
 func (p *pod) dialOut(ctx context.Context, _, address string) (net.Conn, error) {
 	to, err := p.lookUp(ctx, address)
 	if err != nil {
@@ -56,7 +59,7 @@ func (p *pod) dialOut(ctx context.Context, _, address string) (net.Conn, error) 
 func (p *pod) inspect(f *flow, client net.Conn) error {
 	p.proxy.count(f, nil)
 	peer := l7.Peer{Source: f.source.address, Destination: f.destination.address, Identity: f.source.identity.String()}
-	return f.guard.Serve(f.ctx, client, peer, func(ctx context.Context) (net.Conn, error) {
+	return f.guard.Serve(f.ctx, client, peer, f.labels(), func(ctx context.Context) (net.Conn, error) {
 		app, err := p.ns.dialAs(ctx, peer.Source.Addr(), peer.Destination)
 		if err != nil {
 			return nil, err

@@ -19,7 +19,7 @@ const inbound = "inbound"
 func (p *pod) inboundTunnel(conn *net.TCPConn) {
 	client := remoteAddress(conn)
 	err := hbone.Serve(p.ctx, p.proxy.retiring, conn, p.credential.ServerConfig(), func(stream *hbone.Stream) {
-		f := &flow{direction: inbound, identified: true, source: party{address: client}, destination: party{identity: p.credential.ID}}
+		f := &flow{direction: inbound, identified: true, source: party{address: client}}
 		p.carry(f, func() error { return p.fromTunnel(f, stream) })
 	})
 	if err != nil && !errors.Is(err, io.EOF) && p.ctx.Err() == nil {

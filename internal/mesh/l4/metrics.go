@@ -21,13 +21,7 @@ func (p *proxy) count(f *flow, failure error) {
 	if f.counters != nil {
 		return
 	}
-	labels := metrics.Labels{
-		Reporter: "source", Source: f.source.labels(), Destination: f.destination.labels(), MutualTLS: f.identified,
-		Service: route.Service{Host: f.service.GetHostname(), Name: f.service.GetName(), Namespace: f.service.GetNamespace()},
-	}
-	if f.direction == inbound {
-		labels.Reporter = "destination"
-	}
+	labels := f.labels()
 	switch {
 	case errors.Is(failure, authz.ErrDenied), errors.Is(failure, hbone.Refusal(http.StatusUnauthorized)):
 		labels.Flags = "DENY"
@@ -38,6 +32,17 @@ func (p *proxy) count(f *flow, failure error) {
 	}
 	f.counters = p.metrics.TCP(labels)
 	f.counters.Opened()
+}
+
+func (f *flow) labels() metrics.Labels {
+	labels := metrics.Labels{
+		Reporter: "source", Source: f.source.labels(), Destination: f.destination.labels(), MutualTLS: f.identified,
+		Service: route.Service{Host: f.service.GetHostname(), Name: f.service.GetName(), Namespace: f.service.GetNamespace()},
+	}
+	if f.direction == inbound {
+		labels.Reporter = "destination"
+	}
+	return labels
 }
 
 func (p party) labels() route.Workload {

@@ -77,7 +77,7 @@ func (p *pod) answer(query []byte) []byte {
 		return nil
 	}
 	p.proxy.mu.RLock()
-	entry := visible(p.proxy.directory.hosts[strings.ToLower(strings.TrimSuffix(question.Name.String(), "."))], p.Namespace)
+	entry := p.proxy.directory.entryNamed(strings.ToLower(strings.TrimSuffix(question.Name.String(), ".")), p.described)
 	p.proxy.mu.RUnlock()
 	if entry == nil {
 		return nil

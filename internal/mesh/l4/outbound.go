@@ -54,7 +54,7 @@ func (p *pod) outbound(app *net.TCPConn) {
 func (p *pod) route(f *flow, target netip.AddrPort) (neighbour *pod, err error) {
 	p.proxy.mu.RLock()
 	defer p.proxy.mu.RUnlock()
-	to, err := p.proxy.directory.resolve(p.described, target)
+	to, err := p.proxy.directory.resolve(p.described, target, f.service)
 	f.source.workload, f.destination = p.described, party{address: to.address, workload: to.workload}
 	f.service, f.onward = cmp.Or(f.service, to.service), to.onward
 	// Of this node's pods the proxy knows better, and sooner, than the control plane.
@@ -67,12 +67,15 @@ func (p *pod) route(f *flow, target netip.AddrPort) (neighbour *pod, err error) 
 	default:
 		return nil, err
 	}
-	f.identified, f.source.identity, f.destination.identity = true, p.credential.ID, identityOf(f.destination.workload)
+	f.identified, f.source.identity, f.destination.identity = true, p.identity(), identityOf(f.destination.workload)
 	if neighbour != nil {
-		f.destination.identity = neighbour.credential.ID
+		f.destination.identity = neighbour.identity()
 	}
 	return neighbour, err
 }
+
+// identity needs the proxy's lock or the pod's.
+func (p *pod) identity() spiffe.ID { return p.credential.ID.In(p.described.TrustDomain) }
 
 func identityOf(w *workloadpb.Workload) spiffe.ID {
 	return spiffe.ID{TrustDomain: w.GetTrustDomain(), Namespace: w.GetNamespace(), ServiceAccount: w.GetServiceAccount()}
@@ -82,7 +85,7 @@ func identityOf(w *workloadpb.Workload) spiffe.ID {
 // tunnel. Its bytes never leave the kernel, so there is nothing to encrypt.
 func (p *pod) viaNeighbour(f *flow, app *net.TCPConn, neighbour *pod) (err error) {
 	in := &flow{direction: inbound, source: f.source, service: f.service, identified: true, spliced: true}
-	in.destination = party{address: cmp.Or(f.onward, f.destination.address), identity: neighbour.credential.ID}
+	in.destination = party{address: cmp.Or(f.onward, f.destination.address)}
 	f.spliced, in.opened = true, func() { p.proxy.count(f, nil) }
 	neighbour.carry(in, func() error {
 		defer context.AfterFunc(f.ctx, func() { in.cancel(context.Cause(f.ctx)) })()

@@ -165,5 +165,6 @@ func (p *pod) updatePolicies(d *directory) (changed bool) {
 	}
 	before := p.policies
 	p.policies = d.policiesOf(p.described)
-	return p.updateGuard(earlier.GetRequestPolicy()) || !slices.Equal(before, p.policies) || earlier != p.described && !proto.Equal(earlier.GetFence(), p.described.Fence)
+	return p.updateGuard(earlier) || !slices.Equal(before, p.policies) ||
+		earlier != p.described && (earlier.GetTrustDomain() != p.described.TrustDomain || !proto.Equal(earlier.GetFence(), p.described.Fence))
 }

@@ -179,7 +179,7 @@ func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) (
 	p.pods[pod.UID], p.local[ns.address] = pod, pod
 	pod.serve()
 	p.tidySoon()
-	p.log.Info("pod added", "pod", pod.Namespace+"/"+pod.Name, "address", ns.address, "identity", pod.credential.ID.String())
+	p.log.Info("pod added", "pod", pod.Namespace+"/"+pod.Name, "address", ns.address, "identity", pod.identity().String())
 	return nil
 }
 

@@ -21,9 +21,12 @@ type way struct {
 	onward netip.AddrPort
 }
 
-// resolve finds the way from a workload to an address. Waypoints and gateways
-// have done their own routing, and are sent through no waypoint.
-func (d *directory) resolve(from *workloadpb.Workload, target netip.AddrPort) (w way, err error) {
+// resolve finds the way from a workload to an address, which may be an entry's.
+// Waypoints and gateways have done their own routing, and are sent through no waypoint.
+func (d *directory) resolve(from *workloadpb.Workload, target netip.AddrPort, entry *workloadpb.Service) (w way, err error) {
+	if entry.GetWaypoint() != nil {
+		return d.through(entry.Waypoint, from, way{backend: backend{address: target}, service: entry})
+	}
 	w = way{backend: backend{d.workloads.latest(target.Addr()), target}, service: d.services.latest(target.Addr())}
 	application := from.GetRole() == workloadpb.Role_APPLICATION
 	if w.service != nil {

@@ -5,13 +5,16 @@ import (
 	"crypto/tls"
 	"hash/fnv"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/netip"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"cluster.local/proa/internal/mesh/access"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -27,8 +30,8 @@ type cluster struct {
 	load *load
 
 	mu sync.Mutex // guards originals, and the choice of whom to eject
-	// originals are the endpoints made for original destinations.
-	originals map[netip.AddrPort]*endpoint
+	// originals are the endpoints made for what clients have asked for.
+	originals map[string]*endpoint
 }
 
 func (c *compiler) cluster(name string, spec route.Cluster, old *cluster) *cluster {
@@ -42,7 +45,7 @@ func (c *compiler) cluster(name string, spec route.Cluster, old *cluster) *clust
 		c.check("cluster "+name, err)
 	}
 	kept := map[string]*endpoint{}
-	if old != nil && old.Limits == spec.Limits && reflect.DeepEqual(old.TLS, spec.TLS) {
+	if old != nil && old.Limits == spec.Limits && slices.Equal(old.Forbidden, spec.Forbidden) && reflect.DeepEqual(old.TLS, spec.TLS) {
 		cl.load = old.load
 		for _, e := range old.endpoints {
 			kept[e.Address] = e
@@ -59,7 +62,7 @@ func (c *compiler) cluster(name string, spec route.Cluster, old *cluster) *clust
 }
 
 func (cl *cluster) newEndpoint(spec route.Endpoint) *endpoint {
-	e := &endpoint{Endpoint: spec, limits: cl.Limits, tls: cl.tls, seed: hash(spec.Address)}
+	e := &endpoint{Endpoint: spec, limits: cl.Limits, tls: cl.tls, seed: hash(spec.Address), forbidden: cl.Forbidden}
 	if cl.TLS != nil {
 		e.serverName = cl.TLS.ServerName
 	}
@@ -87,7 +90,7 @@ func (cl *cluster) retire(successor *cluster) {
 // pick returns nil if no endpoint is healthy, and avoid only if no other is.
 func (cl *cluster) pick(c *connection, key string, avoid *endpoint) *endpoint {
 	if cl.OriginalDestination {
-		return cl.original(c.Destination)
+		return cl.original(c.Destination.String())
 	}
 	choices := cl.endpoints
 	if cl.Outlier != nil && slices.ContainsFunc(choices, (*endpoint).ejected) {
@@ -119,16 +122,33 @@ func (cl *cluster) pick(c *connection, key string, avoid *endpoint) *endpoint {
 	}
 }
 
-func (cl *cluster) original(destination netip.AddrPort) *endpoint {
+// specify turns an endpoint that stands for what the client asked for into that
+// one. It returns nil if the name is not under the endpoint's wildcard.
+func (cl *cluster) specify(e *endpoint, c *connection, name string) *endpoint {
+	if e == nil || !strings.HasPrefix(e.Address, "*") && !strings.HasPrefix(e.Address, ":") {
+		return e
+	}
+	host, port, _ := strings.Cut(e.Address, ":")
+	if host == "" {
+		return cl.original(net.JoinHostPort(c.Destination.Addr().String(), port))
+	}
+	name = access.Hostname(name)
+	if _, err := netip.ParseAddr(name); err == nil || len(name) < len(host) || !strings.HasSuffix(name, host[1:]) {
+		return nil
+	}
+	return cl.original(net.JoinHostPort(name, port))
+}
+
+func (cl *cluster) original(destination string) *endpoint {
 	const maxOriginals = 4096
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if cl.originals[destination] == nil {
 		// The connections of those forgotten here end with their idle timeout.
 		if cl.originals == nil || len(cl.originals) >= maxOriginals {
-			cl.originals = map[netip.AddrPort]*endpoint{}
+			cl.originals = map[string]*endpoint{}
 		}
-		cl.originals[destination] = cl.newEndpoint(route.Endpoint{Address: destination.String()})
+		cl.originals[destination] = cl.newEndpoint(route.Endpoint{Address: destination})
 	}
 	return cl.originals[destination]
 }

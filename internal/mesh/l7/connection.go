@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/mesh/access"
+	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -47,6 +48,8 @@ type connection struct {
 	sourceIP, certificate string
 	// application is set where the only destination is a guard's workload.
 	application *cluster
+	// ends are set with it, and name both in telemetry.
+	ends *metrics.Labels
 
 	chosen atomic.Pointer[choice]
 
@@ -117,7 +120,7 @@ func (c *connection) open() (_ *chain, err error) {
 		c.serverName = peekServerName(c.in)
 	}
 	ch := t.choose(c.Destination, c.serverName)
-	if ch == nil {
+	if ch == nil || !t.understands(c.Identity) {
 		return nil, errNoChain
 	}
 	c.chosen.Store(&choice{t, ch})
@@ -140,7 +143,7 @@ func (c *connection) current() *choice {
 		return known
 	}
 	ch := t.choose(c.Destination, c.serverName)
-	if ch != nil && ((ch.TLS == nil) != (c.tls == nil) || c.tls != nil && ch.verifyClient(*c.tls) != nil) {
+	if ch != nil && (!t.understands(c.Identity) || (ch.TLS == nil) != (c.tls == nil) || c.tls != nil && ch.verifyClient(*c.tls) != nil) {
 		ch = nil
 	}
 	now := &choice{t, ch}

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -108,10 +109,10 @@ func TestGuardJudgesRequestsAndPassesOtherProtocols(t *testing.T) {
 		}()
 		return listener.Addr().String()
 	}
-	guard := NewGuard(allow(route.KeyMethod, "GET"), r.Options)
+	guard := NewGuard(allow(route.KeyMethod, "GET"), route.Telemetry{}, r.Options)
 	before := func(application string) string {
 		return accept(func(conn net.Conn) {
-			_ = guard.Serve(t.Context(), conn, Peer{Destination: netip.MustParseAddrPort("10.0.0.2:25")}, func(context.Context) (net.Conn, error) { return net.Dial("tcp", application) })
+			_ = guard.Serve(t.Context(), conn, Peer{Destination: netip.MustParseAddrPort("10.0.0.2:25")}, metrics.Labels{}, func(context.Context) (net.Conn, error) { return net.Dial("tcp", application) })
 		})
 	}
 	r.cluster("web", route.Cluster{}, echo("web"))
@@ -127,7 +128,7 @@ func TestGuardJudgesRequestsAndPassesOtherProtocols(t *testing.T) {
 		fmt.Fprintf(conn, "heard %s", heard)
 	}))
 	r.want(r.raw("\x00\x01"), "!hello")
-	guard.Update(allow("destination.port", "25"))
+	guard.Update(allow("destination.port", "25"), route.Telemetry{})
 	conn, in := r.dial("")
 	greeting, _ := in.ReadString('.')
 	fmt.Fprint(conn, "bye")

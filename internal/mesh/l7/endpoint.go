@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"cluster.local/proa/internal/mesh/access"
@@ -28,6 +31,7 @@ type endpoint struct {
 	limits     route.Limits
 	tls        func(serverName string) *tls.Config
 	serverName string
+	forbidden  []netip.Prefix
 	// connect stands in for dialling Address.
 	connect func(context.Context) (net.Conn, error)
 	seed    uint64
@@ -57,7 +61,7 @@ func (e *endpoint) dial(ctx context.Context, host string, protocol route.Protoco
 	if e.connect != nil {
 		socket, err = e.connect(ctx)
 	} else {
-		socket, err = new(net.Dialer).DialContext(ctx, "tcp", e.Address)
+		socket, err = (&net.Dialer{Control: e.permit}).DialContext(ctx, "tcp", e.Address)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", errConnect, err)
@@ -75,6 +79,15 @@ func (e *endpoint) dial(ctx context.Context, host string, protocol route.Protoco
 		return nil, nil, fmt.Errorf("%w: TLS handshake with %s: %w", errConnect, e.Address, err)
 	}
 	return secured, socket, nil
+}
+
+// permit sees the address that a name has led to, before it is dialled.
+func (e *endpoint) permit(_, address string, _ syscall.RawConn) error {
+	to, _ := netip.ParseAddrPort(address)
+	if slices.ContainsFunc(e.forbidden, func(p netip.Prefix) bool { return p.Contains(to.Addr().Unmap().WithZone("")) }) {
+		return errors.New("the address is forbidden to this destination")
+	}
+	return nil
 }
 
 func (e *endpoint) takeIdle(name string) *upstream1 {

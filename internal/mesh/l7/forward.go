@@ -105,7 +105,7 @@ func worthRetrying(retry *route.Retry, try int, answer *response, err error) boo
 // send makes the attempt at an endpoint other than the last, if there is one.
 func (a attempt) send(key string) (answer response, err error) {
 	cl := a.cluster
-	e := cl.pick(a.conn, key, a.endpoint)
+	e := cl.specify(cl.pick(a.conn, key, a.endpoint), a.conn, a.Host)
 	if e == nil {
 		return answer, errNoEndpoint
 	}
@@ -150,6 +150,8 @@ func (a attempt) explain(err error) error {
 func (r *request) failure(err error) response {
 	const clientClosed = 499
 	switch {
+	case r.stalled():
+		return r.answer(http.StatusRequestTimeout, "SI", "the request's body has stalled")
 	case errors.Is(err, errNoEndpoint):
 		return r.answer(http.StatusServiceUnavailable, "UH", errNoEndpoint.Error())
 	case errors.Is(err, errOverflow):

@@ -24,6 +24,7 @@ import (
 	"net/netip"
 	"reflect"
 	"sync"
+	"time"
 
 	"cluster.local/proa/internal/mesh/access"
 	"cluster.local/proa/internal/mesh/metrics"
@@ -36,8 +37,10 @@ type Options struct {
 	Log *slog.Logger
 	// Metrics may be nil.
 	Metrics *metrics.Registry
-	// Dial reaches key sets and external authorizers. It may be nil.
+	// Dial reaches key sets, external authorizers and collectors. It may be nil.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// BodyTimeout is how long a request's body may stall, if not the usual time.
+	BodyTimeout time.Duration
 }
 
 // Proxy serves a route.Config.
@@ -157,7 +160,7 @@ func (c *compiler) exporter(config route.Tracing, service string) *trace.Exporte
 			return e.Exporter
 		}
 	}
-	made := exporter{config, service, trace.NewExporter(config, service, c.proxy.Log)}
+	made := exporter{config, service, trace.NewExporter(config, service, c.proxy.Dial, c.proxy.Log)}
 	for _, e := range c.proxy.exporters {
 		if same(e) {
 			made = e

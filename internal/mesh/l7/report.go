@@ -18,10 +18,22 @@ import (
 type reporter struct {
 	route.Telemetry
 	spans *trace.Exporter
+	omit  *metrics.Omissions // a guard's, whose registry serves many workloads
+}
+
+func (c *compiler) reporter(telemetry route.Telemetry) reporter {
+	r := reporter{Telemetry: telemetry}
+	if telemetry.Tracing != nil {
+		r.spans = c.exporter(*telemetry.Tracing, telemetry.Self.Name+"."+telemetry.Self.Namespace)
+	}
+	return r
 }
 
 // labels names both ends. The cluster and the endpoint may be nil.
 func (c *connection) labels(t *route.Telemetry, cl *cluster, e *endpoint) metrics.Labels {
+	if c.ends != nil {
+		return *c.ends
+	}
 	l := metrics.Labels{Reporter: cmp.Or(t.Reporter, "source"), Source: t.Self, MutualTLS: c.Identity != ""}
 	if l.Reporter != "source" {
 		// An address may have passed to another pod, but an identity is proved.
@@ -54,7 +66,7 @@ func (r *request) report(answer *response, sent int64) {
 		cl = r.chain.backends.list[0].cluster
 	}
 	labels := r.conn.labels(&to.Telemetry, cl, r.endpoint)
-	labels.Code, labels.Flags, labels.GRPC = answer.status, answer.flags, r.grpc
+	labels.Code, labels.Flags, labels.GRPC, labels.Omit = answer.status, answer.flags, r.grpc, to.omit
 	if r.grpc {
 		code, err := strconv.ParseUint(cmp.Or(answer.header.Get("Grpc-Status"), answer.trailer().Get("Grpc-Status")), 10, 5)
 		if labels.GRPCStatus = "2"; err == nil {
@@ -92,6 +104,10 @@ func (r *request) log(l *metrics.Labels, took time.Duration, received, sent int6
 	add("dst.service", l.Service.Host)
 	if r.endpoint != nil {
 		add("dst.addr", r.endpoint.Address)
+	}
+	if r.conn.ends != nil {
+		add("dst.workload", l.Destination.Name)
+		add("dst.namespace", l.Destination.Namespace)
 	}
 	if r.rule != nil {
 		add("route", r.rule.Name)

@@ -122,7 +122,8 @@ func (s *server1) openBody(r *request, head http1.Head) *http1.Body {
 	body := new(http1.Body)
 	body.Reset(s.in, head.Length)
 	s.setDeadline(time.Time{})
-	r.body, r.trailer = body, func() http1.Header { return body.Trailer }
+	r.body = s.watchBody(body, func() { _ = s.conn.SetReadDeadline(time.Now()) })
+	r.trailer = func() http1.Header { return body.Trailer }
 	if expects := !head.Old && strings.EqualFold(r.Header.Get("Expect"), "100-continue"); expects {
 		r.proceed = func() {
 			http1.Put(s.out, "HTTP/1.1 100 Continue\r\n\r\n")

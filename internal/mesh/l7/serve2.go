@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,6 +58,9 @@ func (c *connection) serveStream(w http.ResponseWriter, in *http.Request) {
 	r.Method, r.Host, r.Path, r.Header = in.Method, in.Host, in.RequestURI, fromMap(in.Header)
 	if r.length != 0 {
 		r.body, r.trailer = in.Body, func() http1.Header { return fromMap(in.Trailer) }
+		if !strings.HasPrefix(in.Header.Get("Content-Type"), "application/grpc") { // whose streams may rest
+			r.body = c.watchBody(in.Body, func() { in.Body.Close() })
+		}
 	} else if in.Header.Get("Content-Length") == "" {
 		r.length = http1.Unstated
 	}

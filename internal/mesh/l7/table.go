@@ -31,6 +31,7 @@ func (c *compiler) check(what string, err error) bool {
 // table is one listener's configuration.
 type table struct {
 	proxyProtocol bool
+	trustDomain   string
 	// behindMesh says that the client's address and identity come from a node
 	// proxy, and guard that the requests are only to be judged.
 	behindMesh, guard bool
@@ -77,7 +78,7 @@ type filters struct {
 }
 
 func (c *compiler) table(spec route.Listener, telemetry route.Telemetry) *table {
-	t := &table{proxyProtocol: spec.ProxyProtocol, behindMesh: spec.ProxyProtocol, byDestination: map[netip.AddrPort][]*chain{}}
+	t := &table{proxyProtocol: spec.ProxyProtocol, behindMesh: spec.ProxyProtocol, trustDomain: spec.TrustDomain, byDestination: map[netip.AddrPort][]*chain{}}
 	for _, chainSpec := range spec.Chains {
 		ch := c.chain(chainSpec, telemetry)
 		for _, destination := range ch.Destinations {
@@ -95,10 +96,7 @@ func (c *compiler) chain(spec route.Chain, telemetry route.Telemetry) *chain {
 	if spec.Telemetry != nil {
 		telemetry = *spec.Telemetry
 	}
-	ch.reporter.Telemetry = telemetry
-	if telemetry.Tracing != nil {
-		ch.reporter.spans = c.exporter(*telemetry.Tracing, telemetry.Self.Name+"."+telemetry.Self.Namespace)
-	}
+	ch.reporter = c.reporter(telemetry)
 	if spec.TLS != nil {
 		var err error
 		ch.tls, ch.verifyClient, err = serverTLS(*spec.TLS, spec.Protocol)
@@ -150,6 +148,13 @@ func (c *compiler) filters(spec route.Filters) filters {
 		}
 	}
 	return f
+}
+
+// understands reports whether the table's policies could name an identity. They
+// cannot while the trust domain changes, and a DENY would then miss it.
+func (t *table) understands(identity string) bool {
+	domain, _, _ := access.SplitIdentity(identity)
+	return t.trustDomain == "" || domain == t.trustDomain
 }
 
 func (t *table) candidates(destination netip.AddrPort) []*chain {

@@ -96,7 +96,7 @@ func (c *connection) dialTCP() (*tunnel, error) {
 	err = errNoEndpoint
 	var e *endpoint
 	for range connectTries {
-		if e = cl.pick(c, cl.sourceKey(c), e); e == nil {
+		if e = cl.specify(cl.pick(c, cl.sourceKey(c), e), c, c.serverName); e == nil {
 			break
 		}
 		var conn net.Conn

@@ -37,19 +37,16 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 
 // group gathers the series that look alike once the metric's dropped labels are gone.
 func group[T Connections | requests](out io.Writer, name, kind string, r *Registry, all []*series[T]) ([]string, map[string][]*T) {
-	if disabled := r.disabled.Load(); len(all) == 0 || disabled != nil && slices.Contains(*disabled, name) {
-		return nil, nil
-	}
-	var dropped []string
-	if byMetric := r.dropped.Load(); byMetric != nil {
-		dropped = (*byMetric)[name]
-	}
 	groups := map[string][]*T{}
 	for _, s := range all {
-		text := s.labels.text(strings.HasPrefix(name, "istio_tcp_"), dropped)
-		groups[text] = append(groups[text], &s.value)
+		if omit := cmp.Or(s.labels.Omit, r.omit.Load(), &Omissions{}); !slices.Contains(omit.Metrics, name) {
+			text := s.labels.text(strings.HasPrefix(name, "istio_tcp_"), omit.Labels[name])
+			groups[text] = append(groups[text], &s.value)
+		}
 	}
-	fmt.Fprintf(out, "# TYPE %s %s\n", name, kind)
+	if len(groups) > 0 {
+		fmt.Fprintf(out, "# TYPE %s %s\n", name, kind)
+	}
 	return slices.Sorted(maps.Keys(groups)), groups
 }
 

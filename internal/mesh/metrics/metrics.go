@@ -28,20 +28,26 @@ type Labels struct {
 	Code       int
 	GRPC       bool
 	GRPCStatus string
+	// Omit, if set, replaces the registry's for this series.
+	Omit *Omissions
+}
+
+// Omissions are the metrics, and the labels of each, that are not shown.
+type Omissions struct {
+	Metrics []string
+	Labels  map[string][]string
 }
 
 // Registry is a set of series. The zero value is ready for use.
 type Registry struct {
 	tcp      family[Connections]
 	requests family[requests]
-	dropped  atomic.Pointer[map[string][]string]
-	disabled atomic.Pointer[[]string]
+	omit     atomic.Pointer[Omissions]
 }
 
 // Configure sets the metrics and labels to leave out.
 func (r *Registry) Configure(t route.Telemetry) {
-	r.disabled.Store(&t.DisabledMetrics)
-	r.dropped.Store(&t.DroppedLabels)
+	r.omit.Store(&Omissions{t.DisabledMetrics, t.DroppedLabels})
 }
 
 // Connections counts TCP connections.

@@ -28,14 +28,14 @@ type authorization struct {
 // AuthorizationWarnings says what of an AuthorizationPolicy is not enforced as
 // written, and what happens instead.
 func AuthorizationWarnings(object *unstructured.Unstructured) []string {
-	a := compileAuthorization(object, nil)
+	a := compileAuthorization(object, istioroute.MeshConfig{})
 	if len(a.warnings) > 0 {
 		return a.warnings
 	}
 	return istioroute.Warnings[*istio.AuthorizationPolicy](object)
 }
 
-func compileAuthorization(object *unstructured.Unstructured, otherNames aliases) *authorization {
+func compileAuthorization(object *unstructured.Unstructured, mesh istioroute.MeshConfig) *authorization {
 	a := &authorization{
 		policy: &securitypb.Authorization{Name: object.GetName(), Namespace: object.GetNamespace()},
 		reach:  map[string][]attachment{},
@@ -50,6 +50,7 @@ func compileAuthorization(object *unstructured.Unstructured, otherNames aliases)
 	if err := decodeSpec(object, &spec); err != nil {
 		a.warn("spec is not understood (%v), so every connection to the pods that it selects is refused", err)
 		a.denyAll(rawSelector(object))
+		a.targets = readableTargets[*istio.AuthorizationPolicy](object)
 		return a
 	}
 	targets := spec.TargetRefs
@@ -67,7 +68,7 @@ func compileAuthorization(object *unstructured.Unstructured, otherNames aliases)
 		a.policy = nil
 	default:
 		a.selectPods(spec.Selector.GetMatchLabels())
-		otherNames.resolve(&spec)
+		localize(&spec, mesh)
 		a.spec = &spec
 		a.compileRules(&spec)
 	}
@@ -103,10 +104,7 @@ func (a *authorization) selectPods(selector labels.Set) {
 // target leaves the policy to the waypoint or the gateway that it refers to.
 func (a *authorization) target(reference *istiotype.PolicyTargetReference, refuses bool) {
 	switch kind := reference.GetKind(); {
-	case kind == "ServiceEntry" && refuses:
-		a.warn("spec.targetRefs: no waypoint serves a ServiceEntry, so connections to the hosts of %q are refused, except for wildcards", reference.GetName())
-		a.targets = append(a.targets, target{kind, a.policy.Namespace, reference.GetName()})
-	case kind != "Service" && kind != "Gateway" && kind != "GatewayClass":
+	case kind != "Service" && kind != "ServiceEntry" && kind != "Gateway" && kind != "GatewayClass":
 		a.warn("spec.targetRefs: no proxy stands before a %s, so the policy has no effect on %q", kind, reference.GetName())
 	case kind == "GatewayClass" && a.policy.Namespace != RootNamespace:
 		a.warn("spec.targetRefs: a policy on a GatewayClass has effect only in the namespace %s", RootNamespace)

@@ -1,30 +1,25 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
-	"hash/crc32"
-	"net/netip"
 	"slices"
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
-	"cluster.local/proa/internal/network/endpoint"
 )
 
-// Entries are the ServiceEntries that lead somewhere else than what was dialled.
+// Entries are the ServiceEntries that node proxies must know: those that lead
+// somewhere else than what was dialled, or through a waypoint, or nowhere.
 type Entries struct {
 	// Resources holds a Service for each of their hosts, by name.
 	Resources map[string]*workloadpb.Service
 	// Selecting holds the namespaces in which they depend on pods.
 	Selecting map[string]bool
-	taken     map[netip.Addr]bool
 }
 
 // EntryWarnings says what of a ServiceEntry has no effect.
@@ -38,115 +33,58 @@ func EntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 			warnings = append(warnings, text)
 		}
 	}
-	warn(!redirects(&spec), "meshed pods reach these hosts as they would without the entry; proa does not restrict egress, nor apply routes to it")
-	warn(redirects(&spec) && slices.ContainsFunc(spec.Hosts, unanswerable), "spec.hosts: a wildcard, or a name of the cluster's own, has no effect")
-	warn(len(endpoint.Parse(spec.Addresses...)) < len(spec.Addresses), "spec.addresses: a range has no effect")
-	warn(len(spec.SubjectAltNames) > 0, "spec.subjectAltNames cannot be checked, so connections to the entry's address are refused")
-	warn(object.GetLabels()[waypoint.UseLabel] != "", "label "+waypoint.UseLabel+": no waypoint serves a ServiceEntry")
+	_, ranges := written4(&spec)
+	warn(!redirects(&spec) && object.GetLabels()[waypoint.UseLabel] == "",
+		"unless its namespace has a waypoint, meshed pods reach these hosts as they would without the entry; proa does not restrict egress")
+	warn(slices.ContainsFunc(spec.Hosts, ofCluster), "spec.hosts: a name of the cluster's own has no effect")
+	warn(len(ranges) > 0, "spec.addresses: a range has no effect, except that it is refused if a policy guards the entry")
+	warn(len(spec.SubjectAltNames) > 0, "spec.subjectAltNames are checked only where a DestinationRule originates TLS; other connections are refused")
 	warn(slices.ContainsFunc(spec.Endpoints, hasInert), "spec.endpoints: "+inertFields)
 	return warnings
 }
 
+// redirects reports whether an entry changes anything without a waypoint.
 func redirects(spec *networking.ServiceEntry) bool {
 	return spec.Resolution != networking.ServiceEntry_NONE && (len(spec.Endpoints) > 0 || spec.WorkloadSelector != nil || len(spec.Addresses) > 0 ||
 		slices.ContainsFunc(spec.Ports, func(p *networking.ServicePort) bool { return p.GetTargetPort() != 0 }))
 }
 
-func unanswerable(host string) bool {
-	return strings.Contains(host, "*") || strings.Contains(host, ".svc.")
-}
-
-// NewEntries compiles all ServiceEntries. Of those in a namespace with the same host, the oldest counts.
-func NewEntries(services, workloads []*unstructured.Unstructured, pods func(namespace string) []*corev1.Pod, policies *Policies) Entries {
-	e := Entries{Resources: map[string]*workloadpb.Service{}, Selecting: map[string]bool{}, taken: map[netip.Addr]bool{}}
-	for _, object := range slices.SortedFunc(slices.Values(services), olderFirst) {
-		var spec networking.ServiceEntry
-		err, namespace := decodeSpec(object, &spec), object.GetNamespace()
-		// Even an entry that would change nothing gets an address then, at which it is refused.
-		guarded := len(spec.SubjectAltNames) > 0 || policies.targeted[target{"ServiceEntry", namespace, object.GetName()}]
-		if err != nil || !redirects(&spec) && !guarded {
+// NewEntries describes hosts, given the way to each ServiceEntry.
+func NewEntries(hosts []*Host, passage func(entry metav1.Object) Passage, domain string) Entries {
+	e := Entries{Resources: map[string]*workloadpb.Service{}, Selecting: map[string]bool{}}
+	for _, h := range hosts {
+		way, namespace := passage(h.Entry), h.Entry.GetNamespace()
+		way.Guarded = way.Guarded || len(h.Spec.SubjectAltNames) > 0
+		// Only a waypoint can tell which name under a wildcard is meant.
+		nameless := strings.HasPrefix(h.Name, "*") && len(h.Spec.Endpoints) == 0 && h.Spec.WorkloadSelector == nil
+		if way == (Passage{}) && (nameless || !redirects(h.Spec)) {
 			continue
 		}
-		if selector := spec.WorkloadSelector; selector != nil {
+		if h.Spec.WorkloadSelector != nil {
 			e.Selecting[namespace] = true
-			spec.Endpoints = selected(namespace, selector.Labels, workloads, pods(namespace))
 		}
-		for _, host := range spec.Hosts {
-			if key := "ServiceEntry/" + namespace + "/" + host; e.Resources[key] == nil && !unanswerable(host) {
-				e.Resources[key] = &workloadpb.Service{
-					Name: object.GetName(), Namespace: namespace, Hostname: strings.ToLower(host), Addresses: e.addresses(key, &spec), Entry: entry(host, &spec),
-					Guarded: guarded,
-				}
-			}
+		service := &workloadpb.Service{
+			Name: h.Entry.GetName(), Namespace: namespace, Hostname: h.Name, Entry: h.describe(), Waypoint: way.address(domain), Guarded: way.Guarded,
 		}
+		for _, address := range h.Addresses {
+			service.Addresses = append(service.Addresses, &workloadpb.NetworkAddress{Address: address.AsSlice()})
+		}
+		if way.Guarded {
+			_, service.Entry.RefusedRanges = written4(h.Spec)
+		}
+		e.Resources[h.key()] = service
 	}
 	return e
 }
 
-// addresses returns those that are written, or else one of 240.240.0.0/16, as Istio does.
-func (e Entries) addresses(key string, spec *networking.ServiceEntry) (list []*workloadpb.NetworkAddress) {
-	for _, address := range endpoint.Parse(spec.Addresses...) {
-		if address.Is4() {
-			list = append(list, &workloadpb.NetworkAddress{Address: address.AsSlice()})
-		}
-	}
-	for n := crc32.ChecksumIEEE([]byte(key)); len(list) == 0 && len(e.taken) < 1<<16; n++ {
-		if address := netip.AddrFrom4([4]byte{240, 240, byte(n >> 8), byte(n)}); !e.taken[address] {
-			e.taken[address], list = true, []*workloadpb.NetworkAddress{{Address: address.AsSlice()}}
-		}
-	}
-	return list
-}
-
-func entry(host string, spec *networking.ServiceEntry) *workloadpb.Entry {
-	endpoints := spec.Endpoints
-	if len(endpoints) == 0 && spec.WorkloadSelector == nil && spec.Resolution != networking.ServiceEntry_STATIC {
-		endpoints = []*networking.WorkloadEntry{{Address: host}}
-	}
-	described := &workloadpb.Entry{ExportTo: spec.ExportTo}
-	for _, port := range spec.Ports {
+func (h *Host) describe() *workloadpb.Entry {
+	described := &workloadpb.Entry{ExportTo: h.Spec.ExportTo}
+	for _, port := range h.Spec.Ports {
 		reached := &workloadpb.EntryPort{Number: port.GetNumber()}
-		for _, e := range endpoints {
-			reached.Endpoints = append(reached.Endpoints, fmt.Sprintf("%s:%d", e.GetAddress(), cmp.Or(e.GetPorts()[port.GetName()], port.GetTargetPort(), port.GetNumber())))
+		for _, e := range h.Endpoints(port) {
+			reached.Endpoints = append(reached.Endpoints, e.Address)
 		}
-		slices.Sort(reached.Endpoints)
 		described.Ports = append(described.Ports, reached)
 	}
 	return described
-}
-
-// selected returns the WorkloadEntries and the ready pods that have some labels.
-func selected(namespace string, selector map[string]string, workloads []*unstructured.Unstructured, pods []*corev1.Pod) (found []*networking.WorkloadEntry) {
-	for _, object := range workloads {
-		spec := &networking.WorkloadEntry{}
-		if object.GetNamespace() == namespace && decodeSpec(object, spec) == nil &&
-			labels.ValidatedSetSelector(selector).Matches(labels.Merge(spec.Labels, object.GetLabels())) {
-			found = append(found, spec)
-		}
-	}
-	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
-	for _, pod := range pods {
-		if selects(selector, pod) && pod.DeletionTimestamp == nil && pod.Status.PodIP != "" && slices.ContainsFunc(pod.Status.Conditions, ready) {
-			found = append(found, &networking.WorkloadEntry{Address: pod.Status.PodIP})
-		}
-	}
-	return found
-}
-
-// WorkloadEntryWarnings says what of a WorkloadEntry has no effect.
-func WorkloadEntryWarnings(object *unstructured.Unstructured) []string {
-	var spec networking.WorkloadEntry
-	if err := decodeSpec(object, &spec); err != nil {
-		return []string{fmt.Sprintf("spec is not understood (%v), so it has no effect", err)}
-	}
-	if hasInert(&spec) {
-		return []string{"spec: " + inertFields}
-	}
-	return nil
-}
-
-const inertFields = "weight, locality, network and serviceAccount have no effect, and what is not a pod is reached in plaintext"
-
-func hasInert(e *networking.WorkloadEntry) bool {
-	return e.GetWeight() > 0 || e.GetLocality()+e.GetNetwork()+e.GetServiceAccount() != ""
 }

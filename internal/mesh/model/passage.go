@@ -5,10 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -18,6 +19,14 @@ const waypointClass = "istio-waypoint"
 // A target is what a policy's targetRefs name.
 type target struct{ kind, namespace, name string }
 
+// readableTargets returns what a policy refers to, even if the rest of it cannot be read.
+func readableTargets[T istioroute.Attachable](object *unstructured.Unstructured) (targets []target) {
+	for _, ref := range istioroute.Targets(istioroute.Decode[T](object)[0].Spec) {
+		targets = append(targets, target{ref.GetKind(), object.GetNamespace(), ref.GetName()})
+	}
+	return targets
+}
+
 // A Passage is the way to a Service or a pod. The zero value is the direct one.
 type Passage struct {
 	// Waypoint is zero if none is asked for, or if it is missing or unwilling.
@@ -26,10 +35,14 @@ type Passage struct {
 	Guarded bool
 }
 
-// Passage returns the way to an object. The namespace may be nil, and so may
-// what service returns.
+// Passage returns the way to a Service, a ServiceEntry or a pod. The namespace
+// may be nil, and so may what service returns.
 func (p *Policies) Passage(object metav1.Object, namespace *corev1.Namespace, traffic waypoint.Traffic, service func(types.NamespacedName) *corev1.Service) (way Passage) {
-	way.Guarded = traffic == waypoint.Service && p.targeted[target{"Service", object.GetNamespace(), object.GetName()}]
+	kind := "Service"
+	if _, custom := object.(*unstructured.Unstructured); custom {
+		kind = "ServiceEntry"
+	}
+	way.Guarded = traffic == waypoint.Service && p.targeted[target{kind, object.GetNamespace(), object.GetName()}]
 	name, asked := waypoint.Of(object, namespace)
 	if !asked {
 		return way
@@ -65,16 +78,16 @@ type Front struct {
 
 // fence returns which ports of a pod only its waypoints may reach, or nil. It
 // goes by selectors too, so that it stands before the pod is an endpoint.
-func fence(pod *corev1.Pod, around Surroundings, domain string) *workloadpb.Fence {
+func fence(pod *corev1.Pod, around Surroundings, policies *Policies) *workloadpb.Fence {
 	f := &workloadpb.Fence{AllPorts: around.Passage.Guarded}
 	admit := func(way Passage) {
 		if way.Waypoint.Name != "" && (way.Guarded || f.AllPorts) {
-			f.Waypoints = append(f.Waypoints, spiffe.New(way.Waypoint.Namespace, way.Waypoint.Name).Principal())
+			f.Waypoints = append(f.Waypoints, policies.mesh.Identity(way.Waypoint.Namespace, way.Waypoint.Name).Principal())
 		}
 	}
 	admit(around.Passage)
 	for _, front := range around.Fronts {
-		ports := servedPorts(pod, front.Service, around.Services[ServiceKey(pod.Namespace, front.Service.Name, domain)])
+		ports := servedPorts(pod, front.Service, around.Services[ServiceKey(pod.Namespace, front.Service.Name, policies.domain)])
 		if len(ports) > 0 {
 			admit(front.Passage)
 		}

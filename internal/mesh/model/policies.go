@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	istio "istio.io/api/security/v1beta1"
+	telemetry "istio.io/api/telemetry/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,6 +22,7 @@ type Policies struct {
 	Resources map[string]*securitypb.Authorization
 
 	domain   string
+	mesh     istioroute.MeshConfig
 	attached map[string][]attachment // by the namespace they reach; "" is all
 	targeted map[target]bool
 	peers    peerModes
@@ -36,20 +39,25 @@ type attachment struct {
 type Written struct {
 	Authorizations  []*unstructured.Unstructured
 	Peers, Requests []*unstructured.Unstructured // PeerAuthentications and RequestAuthentications
+	Telemetries     []*unstructured.Unstructured
 	MeshConfig      string
 }
 
 // NewPolicies compiles it.
 func NewPolicies(all Written, domain string) *Policies {
 	p := &Policies{Resources: map[string]*securitypb.Authorization{}, domain: domain, attached: map[string][]attachment{}, targeted: map[target]bool{}}
-	p.requests.mesh = istioroute.ParseMeshConfig(all.MeshConfig)              // without its provider, CUSTOM refuses
-	p.requests.mesh.TrustDomain, p.requests.mesh.TrustDomainAliases = "", nil // resolved below, for connections too
+	p.mesh = istioroute.ParseMeshConfig(all.MeshConfig) // without its provider, CUSTOM refuses
+	p.requests.mesh = p.mesh
+	p.requests.telemetries = istioroute.Decode[*telemetry.Telemetry](slices.SortedFunc(slices.Values(all.Telemetries), olderFirst)...)
 	for _, object := range slices.SortedFunc(slices.Values(all.Requests), olderFirst) {
 		p.requests.authenticate(object)
+		for _, t := range readableTargets[*istio.RequestAuthentication](object) {
+			p.targeted[t] = true
+		}
 	}
-	otherNames := readAliases(all.MeshConfig)
+
 	for _, object := range slices.SortedFunc(slices.Values(all.Authorizations), olderFirst) {
-		compiled := compileAuthorization(object, otherNames)
+		compiled := compileAuthorization(object, p.mesh)
 		for _, t := range compiled.targets {
 			p.targeted[t] = true
 		}

@@ -138,7 +138,7 @@ func TestAuthorizationPolicies(t *testing.T) {
 		{"shop {action: CUSTOM, provider: {name: x}, rules: [{from: [{source: {namespaces: [bank]}}]}]}", "a80 a90 p80 p90", ""},
 		{"shop {action: AUDIT, rules: [{}]}", everyone, ""},
 		{"shop {targetRefs: [{kind: Gateway, name: ingress}]}", everyone, ""},
-		{"shop {targetRefs: [{kind: ServiceEntry, name: db}]}", everyone, "are refused"},
+		{"shop {targetRefs: [{kind: ServiceEntry, name: db}]}", everyone, ""},
 		{"shop {" + web + ", targetRef: {kind: Gateway, name: waypoint}, rules: [{}]}", "", "both a selector"},
 		{"shop {rules: [{form: []}]}", "", "not understood"},
 	} {

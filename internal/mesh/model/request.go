@@ -6,11 +6,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	istio "istio.io/api/security/v1beta1"
+	telemetry "istio.io/api/telemetry/v1alpha1"
 	istiotype "istio.io/api/type/v1beta1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"cluster.local/proa/internal/mesh/istioroute"
+	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/waypoint"
 )
 
@@ -18,6 +20,7 @@ import (
 type requestRules struct {
 	authorizations  []istioroute.Object[*istio.AuthorizationPolicy]
 	authentications []istioroute.Object[*istio.RequestAuthentication]
+	telemetries     []istioroute.Object[*telemetry.Telemetry]
 	mesh            istioroute.MeshConfig
 }
 
@@ -59,5 +62,12 @@ func (r *requestRules) policyFor(pod *corev1.Pod) []byte {
 		return nil
 	}
 	data, _ := json.Marshal(istioroute.Policy(authorizations, authentications, r.mesh)) // plain values cannot fail
+	return data
+}
+
+// telemetryFor returns how a pod's requests are reported, as a route.Telemetry.
+func (r *requestRules) telemetryFor(pod *corev1.Pod, name string) []byte {
+	self := route.Workload{Name: name, Namespace: pod.Namespace}
+	data, _ := json.Marshal(istioroute.WorkloadTelemetry(self, pod.Labels, r.telemetries, r.mesh)) // plain values cannot fail
 	return data
 }

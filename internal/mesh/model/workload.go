@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cluster.local/proa/internal/mesh/spiffe"
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
@@ -79,7 +78,7 @@ func ownerName(pod *corev1.Pod) string {
 
 // Workload describes a pod.
 func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloadpb.Workload {
-	id := spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName)
+	id := policies.mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName)
 	workload := &workloadpb.Workload{
 		Uid:                   wire.WorkloadName(pod.Namespace, pod.Name),
 		Name:                  pod.Name,
@@ -90,11 +89,14 @@ func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloa
 		Services:              around.Services,
 		AuthorizationPolicies: policies.selecting(pod),
 		Waypoint:              around.Passage.address(policies.domain),
-		Fence:                 fence(pod, around, policies.domain),
+		Fence:                 fence(pod, around, policies),
 		RequestPolicy:         policies.requests.policyFor(pod),
 		WorkloadName:          ownerName(pod),
 		CanonicalName:         cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"], ownerName(pod)),
 		CanonicalRevision:     cmp.Or(pod.Labels["service.istio.io/canonical-revision"], pod.Labels["app.kubernetes.io/version"], pod.Labels["version"], "latest"),
+	}
+	if workload.RequestPolicy != nil {
+		workload.RequestTelemetry = policies.requests.telemetryFor(pod, workload.WorkloadName)
 	}
 	if address, err := netip.ParseAddr(pod.Status.PodIP); err == nil {
 		workload.Addresses = [][]byte{address.AsSlice()}
@@ -152,10 +154,14 @@ func Service(service *corev1.Service, way Passage, domain string) *workloadpb.Se
 }
 
 // Backends returns the ports that each address serves for a Service.
-func Backends(service *corev1.Service, from []*discoveryv1.EndpointSlice) map[netip.Addr]*workloadpb.PortList {
+func Backends(service *corev1.Service, from []*discoveryv1.EndpointSlice, others WorkloadEntries) map[netip.Addr]*workloadpb.PortList {
 	backends := map[netip.Addr]*workloadpb.PortList{}
 	for _, port := range tcpPorts(service) {
-		for _, backend := range endpoint.For(endpoint.OfFamily(from, netip.IPv4Unspecified()), port).Usable().Addresses() {
+		addresses := endpoint.For(endpoint.OfFamily(from, netip.IPv4Unspecified()), port).Usable().Addresses()
+		for _, other := range others.Behind(service, port) {
+			addresses = append(addresses, netip.MustParseAddrPort(other.Address))
+		}
+		for _, backend := range addresses {
 			list := backends[backend.Addr()]
 			if list == nil {
 				list = &workloadpb.PortList{}

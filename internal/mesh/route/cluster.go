@@ -1,6 +1,9 @@
 package route
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // Backend is a share of traffic.
 type Backend struct {
@@ -16,6 +19,10 @@ type Backend struct {
 type Cluster struct {
 	Service   Service    `json:"service,omitzero"`
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Forbidden addresses are not dialled, whichever name leads to them.
+	Forbidden []netip.Prefix `json:"forbidden,omitempty"`
+	// Names are those of which a server must prove one. They serve to compile TLS, and are not sent.
+	Names []string `json:"-"`
 	// OriginalDestination dials the address that the client dialled.
 	OriginalDestination bool `json:"originalDestination,omitempty"`
 	// Protocol defaults to HTTP. gRPC requests use HTTP/2 whatever it says, and
@@ -33,11 +40,15 @@ type Service struct {
 	Host      string `json:"host,omitempty"`
 	Name      string `json:"name,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+	// Entry says that it is a host of a ServiceEntry.
+	Entry bool `json:"entry,omitempty"`
 }
 
 // Endpoint is one server.
 type Endpoint struct {
-	// Address is an IP address or a DNS name, and a port.
+	// Address is an IP address or a DNS name, and a port. "*.suffix" stands for
+	// the host or server name that the client asked for, if that has the suffix,
+	// and an empty host for the address that it dialled.
 	Address string `json:"address"`
 	// Labels are the pod's. They serve to compile subsets, and are not sent.
 	Labels   map[string]string `json:"-"`

@@ -82,10 +82,12 @@ const (
 	KeyTrustDomain = "source.trustDomain"
 )
 
-// Provider is an external authorizer that speaks HTTP. It admits with 200.
+// Provider is an external authorizer. Over HTTP it admits with 200.
 type Provider struct {
 	// Address is a host and a port.
-	Address    string        `json:"address"`
+	Address string `json:"address"`
+	// GRPC has it asked by Envoy's gRPC service. It then sees every header, and may set any.
+	GRPC       bool          `json:"grpc,omitempty"`
 	PathPrefix string        `json:"pathPrefix,omitempty"`
 	Timeout    time.Duration `json:"timeout,omitempty"`
 	FailOpen   bool          `json:"failOpen,omitempty"`

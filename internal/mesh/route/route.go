@@ -36,6 +36,8 @@ type Listener struct {
 	// ProxyProtocol requires a PROXY v2 header, and believes its source,
 	// destination and identity. Only the node proxy may reach such a socket.
 	ProxyProtocol bool `json:"proxyProtocol,omitempty"`
+	// TrustDomain, if set, is that of every identity that is served.
+	TrustDomain string `json:"trustDomain,omitempty"`
 	// Chains compete for a connection by destination, then by server name. The
 	// most specific wins, and the first among equals. With none it is closed.
 	Chains []Chain `json:"chains,omitempty"`

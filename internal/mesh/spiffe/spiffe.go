@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// TrustDomain is the one trust domain of the mesh.
+// TrustDomain is the mesh's, unless its configuration names another.
 const TrustDomain = "cluster.local"
 
 const scheme = "spiffe://"
@@ -18,12 +18,18 @@ type ID struct {
 	TrustDomain, Namespace, ServiceAccount string
 }
 
-// New returns the identity of a service account of this mesh.
+// New returns the identity of a service account, in the default trust domain.
 func New(namespace, serviceAccount string) ID {
 	if serviceAccount == "" {
 		serviceAccount = "default"
 	}
 	return ID{TrustDomain, namespace, serviceAccount}
+}
+
+// In returns the same account's identity in another trust domain.
+func (id ID) In(domain string) ID {
+	id.TrustDomain = domain
+	return id
 }
 
 // Parse reads an identity's URI.

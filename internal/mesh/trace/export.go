@@ -2,10 +2,12 @@ package trace
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -35,12 +37,12 @@ type Exporter struct {
 	batch []byte // encoded, as the fields of a ScopeSpans
 }
 
-// NewExporter returns an exporter, which needs no closing.
-func NewExporter(config route.Tracing, service string, log *slog.Logger) *Exporter {
+// NewExporter returns an exporter, which needs no closing. If dial is nil, it connects directly.
+func NewExporter(config route.Tracing, service string, dial func(ctx context.Context, network, address string) (net.Conn, error), log *slog.Logger) *Exporter {
 	var protocols http.Protocols
 	protocols.SetHTTP1(config.Path != "")
 	protocols.SetUnencryptedHTTP2(config.Path == "")
-	transport := &http.Transport{Protocols: &protocols, IdleConnTimeout: time.Minute}
+	transport := &http.Transport{DialContext: dial, Protocols: &protocols, IdleConnTimeout: time.Minute}
 	return &Exporter{config: config, service: service, log: log, client: &http.Client{Transport: transport, Timeout: 5 * time.Second}}
 }
 

@@ -37,7 +37,7 @@ func TestACollectorReadsTheSpan(t *testing.T) {
 	id, parent := strings.Repeat("ab", 16), strings.Repeat("cd", 8)
 	span := Continue("00-"+id+"-"+parent+"-01", 0)
 	span.Name, span.Attributes, span.Failed = "web", [][2]string{{"path", "/\xff"}}, true
-	exporter := NewExporter(route.Tracing{Address: listener.Addr().String()}, "door.shop", slog.Default())
+	exporter := NewExporter(route.Tracing{Address: listener.Addr().String()}, "door.shop", nil, slog.Default())
 	exporter.Export(span)
 	exporter.Flush()
 	if len(r.got) == 0 {

@@ -5,13 +5,25 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 )
 
 // BuiltIn names the image that holds the running program as /proa. No registry
 // has it: pulling it makes it.
 const BuiltIn = "localhost/proa:built-in"
 
+// systemRoots is where the image has the machine's certificate authorities.
 const systemRoots = "/etc/ssl/certs/ca-certificates.crt"
+
+// machineRoots returns the machine's bundle of authorities, or "".
+func machineRoots() string {
+	for _, path := range []string{os.Getenv("SSL_CERT_FILE"), systemRoots, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"} {
+		if file, err := filepath.EvalSymlinks(path); path != "" && err == nil {
+			return file
+		}
+	}
+	return ""
+}
 
 // makeBuiltIn packs the program once in its life, so the image follows an upgrade.
 func (s *Store) makeBuiltIn(ctx context.Context) (Image, error) {
@@ -21,8 +33,8 @@ func (s *Store) makeBuiltIn(ctx context.Context) (Image, error) {
 		return img, nil
 	}
 	spec := PackSpec{Name: BuiltIn, Items: []string{"/proc/self/exe:/proa"}}
-	if _, err := os.Stat(systemRoots); err == nil {
-		spec.Items = append(spec.Items, systemRoots)
+	if roots := machineRoots(); roots != "" {
+		spec.Items = append(spec.Items, roots+":"+systemRoots)
 	}
 	r, w := io.Pipe()
 	defer r.Close()

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
@@ -10,6 +11,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/gateway"
+	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/node/image"
 	"cluster.local/proa/internal/role/node"
 )
@@ -22,19 +24,30 @@ func (w *wiring) wireGateways() error {
 	client, clientErr := kubernetes.NewForConfig(identity)
 	custom, customErr := dynamic.NewForConfig(identity)
 	w.gateways = gateway.New(gateway.Settings{Domain: node.Domain, Image: image.BuiltIn}, client, custom, w.api.Informers(), w.LogFor("gateway"))
+	// A Service that asks for a waypoint is told if there is none.
+	asked := make(chan struct{})
+	w.waypointAsked = asked
+	ask, core := sync.OnceFunc(func() { close(asked) }), w.api.Informers().Core().V1()
+	notice := loop.Handler(func(_, after loop.Object) {
+		if after != nil && after.GetLabels()[waypoint.UseLabel] != "" {
+			ask()
+		}
+	})
+	_, servicesErr := core.Services().Informer().AddEventHandler(notice)
+	_, namespacesErr := core.Namespaces().Informer().AddEventHandler(notice)
 	w.Add("gateway compiler", func(ctx context.Context) error {
-		if !w.awaitNeed(ctx, nil, gateway.Triggers()) {
+		if !w.awaitNeed(ctx, w.waypointAsked, gateway.Triggers()) {
 			return nil
 		}
 		return w.gateways.Run(ctx)
 	})
-	return errors.Join(clientErr, customErr)
+	return errors.Join(clientErr, customErr, servicesErr, namespacesErr)
 }
 
 // wireGatewayWrites has the leader deploy the proxies and write status.
 func (w *wiring) wireGatewayWrites() {
 	w.Add("gateway controller", func(ctx context.Context) error {
-		if !w.awaitNeed(ctx, nil, gateway.Triggers()) {
+		if !w.awaitNeed(ctx, w.waypointAsked, gateway.Triggers()) {
 			return nil
 		}
 		client, err := loop.NewClient(w.api.ClientConfig(gatewayUser))

@@ -36,6 +36,7 @@ import (
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
+	"cluster.local/proa/internal/storage"
 )
 
 // Config describes a server and its node.
@@ -64,13 +65,14 @@ func ParseName(name string) (string, error) {
 	return name, nil
 }
 
-// wiring is what the parts of a server share. Controllers may use only the first five.
+// wiring is what the parts of a server share. Controllers may use only the first six.
 type wiring struct {
 	Config
 	ca  *pki.Authority
 	api access
 	parts.Set
-	gateways *gateway.Control
+	gateways      *gateway.Control
+	waypointAsked <-chan struct{}
 
 	state      *join.State
 	store      string // as the state had it at the start
@@ -167,6 +169,7 @@ func (w *wiring) wireAPI() error {
 		return err
 	}
 	cfg.Warn, cfg.DNS = warnings, node.DNSAddresses(w.Node.ServiceCIDRs)
+	cfg.Objects = append(cfg.Objects, storage.Standard())
 	cfg.CRDs = append(cfg.CRDs, loadbalancer.CRDs()...)
 	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if parts.AllClosed(r.Context(), w.wired) {

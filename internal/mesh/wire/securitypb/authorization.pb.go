@@ -220,8 +220,10 @@ type Trust struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The roots to believe, as PEM.
 	Roots string `protobuf:"bytes,1,opt,name=roots,proto3" json:"roots,omitempty"`
-	// Changes with the authority that signs.
-	Issuer        string `protobuf:"bytes,2,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// Changes with the authority that signs, and with the trust domain.
+	Issuer string `protobuf:"bytes,2,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// The trust domain, and then its aliases.
+	Domains       []string `protobuf:"bytes,3,rep,name=domains,proto3" json:"domains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +270,13 @@ func (x *Trust) GetIssuer() string {
 		return x.Issuer
 	}
 	return ""
+}
+
+func (x *Trust) GetDomains() []string {
+	if x != nil {
+		return x.Domains
+	}
+	return nil
 }
 
 // A Rule needs all its clauses.
@@ -756,10 +765,11 @@ const file_mesh_wire_securitypb_authorization_proto_rawDesc = "" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.istio.security.ActionR\x06action\x12*\n" +
 	"\x05rules\x18\x05 \x03(\v2\x14.istio.security.RuleR\x05rules\x12\x17\n" +
 	"\adry_run\x18\x06 \x01(\bR\x06dryRun\x12\x15\n" +
-	"\x05audit\x18\xe8\a \x01(\bR\x05audit\"5\n" +
+	"\x05audit\x18\xe8\a \x01(\bR\x05audit\"O\n" +
 	"\x05Trust\x12\x14\n" +
 	"\x05roots\x18\x01 \x01(\tR\x05roots\x12\x16\n" +
-	"\x06issuer\x18\x02 \x01(\tR\x06issuer\"8\n" +
+	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x12\x18\n" +
+	"\adomains\x18\x03 \x03(\tR\adomains\"8\n" +
 	"\x04Rule\x120\n" +
 	"\aclauses\x18\x01 \x03(\v2\x16.istio.security.ClauseR\aclauses\"9\n" +
 	"\x06Clause\x12/\n" +

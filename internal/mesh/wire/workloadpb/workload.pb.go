@@ -331,8 +331,10 @@ type Workload struct {
 	Fence  *Fence          `protobuf:"bytes,1002,opt,name=fence,proto3" json:"fence,omitempty"`
 	// A route.Policy as JSON, if the workload's policies judge HTTP requests.
 	RequestPolicy []byte `protobuf:"bytes,1003,opt,name=request_policy,json=requestPolicy,proto3" json:"request_policy,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// A route.Telemetry as JSON, which says how those requests are reported.
+	RequestTelemetry []byte `protobuf:"bytes,1004,opt,name=request_telemetry,json=requestTelemetry,proto3" json:"request_telemetry,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -494,6 +496,13 @@ func (x *Workload) GetFence() *Fence {
 func (x *Workload) GetRequestPolicy() []byte {
 	if x != nil {
 		return x.RequestPolicy
+	}
+	return nil
+}
+
+func (x *Workload) GetRequestTelemetry() []byte {
+	if x != nil {
+		return x.RequestTelemetry
 	}
 	return nil
 }
@@ -830,9 +839,11 @@ func (x *Service) GetEntry() *Entry {
 }
 
 type Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ExportTo      []string               `protobuf:"bytes,1,rep,name=export_to,json=exportTo,proto3" json:"export_to,omitempty"`
-	Ports         []*EntryPort           `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	ExportTo []string               `protobuf:"bytes,1,rep,name=export_to,json=exportTo,proto3" json:"export_to,omitempty"`
+	Ports    []*EntryPort           `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty"`
+	// Prefixes that are refused, since a policy depends on them and no waypoint can serve a range.
+	RefusedRanges []string `protobuf:"bytes,3,rep,name=refused_ranges,json=refusedRanges,proto3" json:"refused_ranges,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -881,10 +892,17 @@ func (x *Entry) GetPorts() []*EntryPort {
 	return nil
 }
 
+func (x *Entry) GetRefusedRanges() []string {
+	if x != nil {
+		return x.RefusedRanges
+	}
+	return nil
+}
+
 type EntryPort struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// Each an address or a name, and a port.
+	// Each an address or a name, and a port. With no host, it is the address that was dialled.
 	Endpoints     []string `protobuf:"bytes,2,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1135,7 +1153,7 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\aAddress\x126\n" +
 	"\bworkload\x18\x01 \x01(\v2\x18.istio.workload.WorkloadH\x00R\bworkload\x123\n" +
 	"\aservice\x18\x02 \x01(\v2\x17.istio.workload.ServiceH\x00R\aserviceB\x06\n" +
-	"\x04type\"\x8e\a\n" +
+	"\x04type\"\xbc\a\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1c\n" +
@@ -1156,7 +1174,8 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\x04role\x18\xe8\a \x01(\x0e2\x14.istio.workload.RoleR\x04role\x127\n" +
 	"\x06serves\x18\xe9\a \x01(\v2\x1e.istio.workload.GatewayAddressR\x06serves\x12,\n" +
 	"\x05fence\x18\xea\a \x01(\v2\x15.istio.workload.FenceR\x05fence\x12&\n" +
-	"\x0erequest_policy\x18\xeb\a \x01(\fR\rrequestPolicy\x1aU\n" +
+	"\x0erequest_policy\x18\xeb\a \x01(\fR\rrequestPolicy\x12,\n" +
+	"\x11request_telemetry\x18\xec\a \x01(\fR\x10requestTelemetry\x1aU\n" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05value\x18\x02 \x01(\v2\x18.istio.workload.PortListR\x05value:\x028\x01\"X\n" +
@@ -1182,10 +1201,11 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\bwaypoint\x18\a \x01(\v2\x1e.istio.workload.GatewayAddressR\bwaypoint\x12D\n" +
 	"\x0eload_balancing\x18\b \x01(\v2\x1d.istio.workload.LoadBalancingR\rloadBalancing\x12\x19\n" +
 	"\aguarded\x18\xe8\a \x01(\bR\aguarded\x12,\n" +
-	"\x05entry\x18\xe9\a \x01(\v2\x15.istio.workload.EntryR\x05entry\"U\n" +
+	"\x05entry\x18\xe9\a \x01(\v2\x15.istio.workload.EntryR\x05entry\"|\n" +
 	"\x05Entry\x12\x1b\n" +
 	"\texport_to\x18\x01 \x03(\tR\bexportTo\x12/\n" +
-	"\x05ports\x18\x02 \x03(\v2\x19.istio.workload.EntryPortR\x05ports\"A\n" +
+	"\x05ports\x18\x02 \x03(\v2\x19.istio.workload.EntryPortR\x05ports\x12%\n" +
+	"\x0erefused_ranges\x18\x03 \x03(\tR\rrefusedRanges\"A\n" +
 	"\tEntryPort\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1c\n" +
 	"\tendpoints\x18\x02 \x03(\tR\tendpoints\"\x93\x02\n" +
