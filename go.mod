@@ -66,8 +66,11 @@ require (
 )
 
 require (
+	github.com/container-storage-interface/spec v1.12.0 // indirect
 	github.com/josharian/native v1.1.0 // indirect
 	github.com/mdlayher/ethernet v0.0.0-20220221185849-529eae5b6118 // indirect
+	k8s.io/csi-translation-lib v0.37.2 // indirect
+	tags.cncf.io/container-device-interface/specs-go v1.1.1 // indirect
 )
 
 require (

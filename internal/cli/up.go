@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cluster.local/proa/internal/local"
+	"cluster.local/proa/internal/node/agent"
 )
 
 func upCommand(where *location) *cobra.Command {
@@ -63,9 +64,13 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	flags.IntVar(&options.Nodes, "nodes", 0, "have `N` nodes, servers included (default: as many as it has, or one)")
 	flags.IntVar(&options.Servers, "servers", 0, "make `N` of the nodes servers; three survive the loss of one")
 	flags.Var(&options.IPFamily, "ip-family", "the `FAMILY` of a new cluster's addresses: ipv4, ipv6 or dual (default ipv4)")
+	flags.Func("cloud-provider", agent.CloudUsage, func(value string) (err error) {
+		options.ExternalCloud, err = agent.ParseCloudProvider(value)
+		return err
+	})
 	bindFiles(flags, &options.Files)
 	flags.StringVar(&options.NodeConfig, "config", "", "give every node the options in this YAML `FILE`, whose keys are flags of proa agent")
-	for _, flag := range []string{"config", "ip-family", "nodes", "servers", "simulated-nodes", "subnet"} {
+	for _, flag := range []string{"cloud-provider", "config", "ip-family", "nodes", "servers", "simulated-nodes", "subnet"} {
 		cmd.MarkFlagsMutuallyExclusive("api-only", flag)
 	}
 	return cmd

@@ -174,6 +174,9 @@ func (c *Cluster) arguments(m member, token string) ([]string, error) {
 		"--node-name", m.name(), "--cgroup", c.cgroupName(m),
 		"--resolv-conf", nodeResolvConf, "--relay", filepath.Join(nodeRelayDir, relay.PullSocket),
 	}
+	if c.ExternalCloud {
+		args = append(args, "--cloud-provider", "external")
+	}
 	config, err := os.ReadFile(c.path(nodeConfigFile))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err

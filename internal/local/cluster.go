@@ -62,6 +62,8 @@ type record struct {
 	IPFamily IPFamily `json:"ipFamily,omitempty"`
 	// SimulatedNodes is how many it has beside the real ones.
 	SimulatedNodes uint16 `json:"simulatedNodes,omitzero"`
+	// ExternalCloud gives every node --cloud-provider external.
+	ExternalCloud bool `json:"externalCloud,omitzero"`
 	// What it had when it last ran, and gets again if they are free.
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	APIPort uint16       `json:"apiPort,omitzero"`
@@ -148,6 +150,7 @@ func (c *Cluster) create(options Options) error {
 		}
 	}
 	c.ID, c.APIOnly, c.IPFamily, c.Nodes = rand.String(10), options.APIOnly, options.IPFamily, []member{{1, true}}
+	c.ExternalCloud = options.ExternalCloud
 	return c.save()
 }
 

@@ -30,6 +30,8 @@ type Options struct {
 	// Nodes, if set, is how many the cluster has from now on, and Servers how many of them are servers.
 	Nodes, Servers int
 	IPFamily       IPFamily
+	// ExternalCloud creates a cluster that expects a cloud controller manager.
+	ExternalCloud bool
 	// These files are copied into the cluster, and apply from then on.
 	Files      server.Files
 	NodeConfig string
@@ -78,6 +80,9 @@ func (c *Cluster) Up(ctx context.Context, options Options) (err error) {
 func (c *Cluster) reshape(options Options) error {
 	if options.IPFamily != "" && options.IPFamily != cmp.Or(c.IPFamily, IPv4) {
 		return fmt.Errorf("the cluster's IP family is %s, which cannot change; give a new cluster another --name or --data-dir", cmp.Or(c.IPFamily, IPv4))
+	}
+	if options.ExternalCloud && !c.ExternalCloud {
+		return errors.New("the cluster's nodes have registered without a cloud provider; give a new cluster another --name or --data-dir")
 	}
 	if err := c.simulate(options.SimulatedNodes); err != nil {
 		return err

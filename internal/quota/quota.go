@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -43,6 +44,8 @@ func ResourceOf(name corev1.ResourceName) schema.GroupResource {
 		return Services
 	case name == corev1.ResourceRequestsStorage, strings.Contains(text, classInfix):
 		return Claims
+	case strings.HasSuffix(text, corev1.ResourceClaimsPerClass):
+		return DeviceClaims
 	}
 	return Pods
 }
@@ -58,6 +61,8 @@ func Usage(of schema.GroupResource, obj runtime.Object) corev1.ResourceList {
 		addPod(usage, obj)
 	case *corev1.Service:
 		addService(usage, obj)
+	case *resourcev1.ResourceClaim:
+		addDeviceClaim(usage, obj)
 	case *corev1.PersistentVolumeClaim:
 		size := obj.Spec.Resources.Requests[corev1.ResourceStorage]
 		usage[corev1.ResourceRequestsStorage] = size

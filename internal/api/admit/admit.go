@@ -40,6 +40,7 @@ func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.
 		validator(ranks.oneDefault),
 		validator(classes{registry}.checkGrowth),
 		validator(signers{policy}.check),
+		validator(claimStatus{policy}.check),
 		validator(func(ctx context.Context, a admission.Attributes) error {
 			if err := policy.CheckGrant(ctx, a.GetUserInfo(), a.GetObject(), a.GetOldObject()); err != nil {
 				return admission.NewForbidden(a, err)

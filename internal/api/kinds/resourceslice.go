@@ -51,6 +51,12 @@ func deviceTaintRules() row {
 		Plural: "devicetaintrules", ClusterScoped: true, Status: true, ReturnDeleted: true,
 		Generation: specOf[*rule],
 		Default:    func(r *rule) { defaultDeviceTaint(&r.Spec.Taint) },
+		OnUpdate: func(r, old *rule) { // tolerations count from when the effect began
+			if taint := &r.Spec.Taint; taint.Effect != old.Spec.Taint.Effect && taint.TimeAdded.Equal(old.Spec.Taint.TimeAdded) {
+				taint.TimeAdded = nil
+				defaultDeviceTaint(taint)
+			}
+		},
 		Validate: func(f check.Field, r *rule) {
 			validateDeviceTaint(f.At("spec", "taint"), &r.Spec.Taint)
 			if s := r.Spec.DeviceSelector; s != nil {

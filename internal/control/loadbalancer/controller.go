@@ -23,8 +23,9 @@ import (
 )
 
 // New returns the controller, and the informers of its own, which the caller starts.
-// It has one key, since any Service may wait for another's address.
-func New(shared informers.SharedInformerFactory, client dynamic.Interface, builtIn []Range) (loop.Controller, dynamicinformer.DynamicSharedInformerFactory) {
+// It has one key, since any Service may wait for another's address. Beside a cloud's
+// load balancer it serves only the Services that name its class.
+func New(shared informers.SharedInformerFactory, client dynamic.Interface, builtIn []Range, cloud bool) (loop.Controller, dynamicinformer.DynamicSharedInformerFactory) {
 	custom := dynamicinformer.NewFilteredDynamicSharedInformerFactory(client, 0, namespace, nil)
 	services, addresses := shared.Core().V1().Services().Informer(), shared.Networking().V1().IPAddresses().Informer()
 	namespaces := shared.Core().V1().Namespaces()
@@ -45,6 +46,7 @@ func New(shared informers.SharedInformerFactory, client dynamic.Interface, built
 		},
 		Plan: func(context.Context, loop.Pass) ([]loop.Action, error) {
 			w := world{
+				cloud:     cloud,
 				services:  slices.DeleteFunc(oldestFirst[*corev1.Service](services), func(s *corev1.Service) bool { return s.Spec.Type != corev1.ServiceTypeLoadBalancer }),
 				addresses: oldestFirst[*networkingv1.IPAddress](addresses),
 				pools:     ranked(decode[pool](pools), builtIn), advertisements: decode[advertisement](advertisements),

@@ -19,6 +19,7 @@ import (
 
 // A world is all that the plan reads. Its lists are in a stable order.
 type world struct {
+	cloud          bool              // serves the Services without a class
 	services       []*corev1.Service // those of type LoadBalancer, oldest first
 	addresses      []*networkingv1.IPAddress
 	pools          []*pool // by rank, the built-in one last
@@ -69,7 +70,7 @@ func (w world) planService(service *corev1.Service, held []*networkingv1.IPAddre
 	})
 	want, surplus := foreign, slices.Clone(held)
 	for _, family := range service.Spec.IPFamilies {
-		if !ours(service) {
+		if !ours(service) || w.cloud && service.Spec.LoadBalancerClass == nil {
 			break
 		}
 		i := slices.IndexFunc(surplus, func(stored *networkingv1.IPAddress) bool {

@@ -113,7 +113,7 @@ func TestNoAddressIsHeldTwice(t *testing.T) {
 			t.Errorf("%d addresses are shown and %d recorded, want %d", shown, recorded, want)
 		}
 	}, func(shared informers.SharedInformerFactory) (loop.Controller, error) {
-		controller, _ := New(shared, nil, builtIn)
+		controller, _ := New(shared, nil, builtIn, false)
 		return controller, nil
 	})
 }

@@ -50,6 +50,8 @@ type Action struct {
 	Now         bool                       // for Delete: with no grace period
 	At          time.Time                  // for Wake and Rest
 	Event       *Event                     // recorded once the action has succeeded
+	// Apart means that nothing after this step depends on it, so its failure does not end the plan.
+	Apart bool
 }
 
 // An Event tells an object's owner what a controller did.

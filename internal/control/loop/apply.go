@@ -20,22 +20,23 @@ const (
 )
 
 // apply carries out a plan, and returns once the caches show what it wrote.
-func (l *Loop) apply(ctx context.Context, key Key, actions []Action) error {
+func (l *Loop) apply(ctx context.Context, key Key, actions []Action) (failure error) {
 	for len(actions) > 0 {
 		n := 1
 		for n < len(actions) && alike(actions[0], actions[n]) {
 			n++
 		}
-		if err := l.applyBatch(ctx, key, actions[:n]); err != nil {
-			return err
+		err := l.applyBatch(ctx, key, actions[:n])
+		if failure = cmp.Or(failure, err); err != nil && !actions[0].Apart {
+			break
 		}
 		actions = actions[n:]
 	}
-	return nil
+	return failure
 }
 
 func alike(a, b Action) bool {
-	return a.Verb == b.Verb && a.Resource == b.Resource && a.Subresource == b.Subresource &&
+	return a.Verb == b.Verb && a.Resource == b.Resource && a.Subresource == b.Subresource && a.Apart == b.Apart &&
 		reflect.TypeOf(a.Object) == reflect.TypeOf(b.Object)
 }
 
@@ -49,7 +50,7 @@ func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
 		}
 	}
 	// Creates that the API refuses tend to be refused alike, so one goes first.
-	if batch[0].Verb == VerbCreate {
+	if batch[0].Verb == VerbCreate && !batch[0].Apart {
 		if work(1); failures[0] != nil {
 			return failures[0]
 		}

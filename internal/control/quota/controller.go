@@ -55,7 +55,7 @@ func New(shared informers.SharedInformerFactory, objects *census.Census, client 
 	}
 	c := &controller{objects: objects, typed: map[schema.GroupResource]informers.GenericInformer{}, seen: map[loop.Key]sighting{}}
 	watches := []loop.Watch{loop.On(core.ResourceQuotas().Informer(), loop.Self[*corev1.ResourceQuota])}
-	for _, name := range []schema.GroupResource{quota.Pods, quota.Services, quota.Claims} {
+	for _, name := range []schema.GroupResource{quota.Pods, quota.Services, quota.Claims, quota.DeviceClaims} {
 		informer, err := shared.ForResource(name.WithVersion("v1"))
 		if err != nil {
 			return nil, err

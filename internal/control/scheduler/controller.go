@@ -186,11 +186,3 @@ func waiting(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !podstate.Finished(pod) &&
 		pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0
 }
-
-// Warnings names the fields of a pod that scheduling does not act on.
-func Warnings(spec *corev1.PodSpec) []string {
-	if len(spec.ResourceClaims) > 0 {
-		return []string{"resourceClaims: not supported by proa, and ignored"}
-	}
-	return nil
-}

@@ -68,8 +68,8 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 		if chosen != nil {
 			chosen.add(c.resident)
 			if steps, ready := c.take(chosen); !ready {
-				if supplying = append(supplying, steps...); len(steps) == 0 {
-					tried--
+				if supplying = append(supplying, steps...); !slices.ContainsFunc(steps, func(step loop.Action) bool { return step.Object != nil }) {
+					tried-- // it only waits
 				}
 				continue
 			}

@@ -23,6 +23,7 @@ import (
 type peer struct {
 	addresses []netip.Addr
 	cidrs     []netip.Prefix
+	routed    bool // by a cloud controller manager
 }
 
 func peerOf(node *corev1.Node) (p peer) {
@@ -36,6 +37,9 @@ func peerOf(node *corev1.Node) (p peer) {
 			p.cidrs = append(p.cidrs, cidr.Masked())
 		}
 	}
+	p.routed = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionFalse && c.Reason == "RouteCreated"
+	})
 	return p
 }
 
@@ -114,11 +118,14 @@ func (r *Router) followUplink(ctx context.Context) bool {
 	return true
 }
 
-// peers leaves out any range that is not another's share of the cluster's.
+// peers leaves out any range that is not another's share of the cluster's, and those that the cloud routes.
 func (r *Router) peers() (peers []peer) {
 	for _, object := range r.nodes.GetStore().List() {
 		node := object.(*corev1.Node)
 		p := peerOf(node)
+		if p.routed && r.cfg.CloudRoutes {
+			continue
+		}
 		p.cidrs = slices.DeleteFunc(p.cidrs, func(cidr netip.Prefix) bool {
 			return slices.ContainsFunc(r.cfg.PodCIDRs, cidr.Overlaps) || !slices.ContainsFunc(r.cfg.ClusterCIDRs, cidr.Overlaps)
 		})

@@ -33,6 +33,8 @@ type Config struct {
 	ServiceCIDRs []netip.Prefix
 	// Tunnel sends even a neighbouring node's traffic through VXLAN.
 	Tunnel bool
+	// CloudRoutes leaves the way to a node to the cloud, once that says it has a route.
+	CloudRoutes bool
 }
 
 // A Pod is a sandbox to connect.

@@ -30,7 +30,9 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	"cluster.local/proa/internal/node/deviceplugin"
+	"cluster.local/proa/internal/node/dra"
 	"cluster.local/proa/internal/node/eviction"
+	"cluster.local/proa/internal/node/nodedisk"
 	"cluster.local/proa/internal/node/plugins"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/stats"
@@ -53,6 +55,7 @@ type Config struct {
 	RunDir        string // in memory
 	LogDir        string // holds pods and containers
 	Version       string // of Kubernetes
+	Disk          nodedisk.Folder
 
 	// Runtime runs every pod but those whose handler is in Routes.
 	Runtime Runtime
@@ -96,8 +99,10 @@ type Agent struct {
 	described corev1.NodeStatus // the part that never changes
 	volumes   *volume.Manager
 	devices   *deviceplugin.Manager
+	resources *dra.Manager
 	events    record.EventRecorder
 
+	reporting  sync.Mutex // held from rendering the node's status until it is stored
 	ledger     ledger
 	images     imageRecord
 	rejections *flowcontrol.Backoff // by owner
@@ -158,6 +163,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	defer a.recordEvents(ctx)()
 	g.Go(func() error { return a.devices.Run(ctx) })
+	g.Go(func() error { return a.resources.Run(ctx) })
 	g.Go(func() error { return a.plugins.Run(ctx) })
 	a.running.Go(func() { a.followImages(ctx) })
 	var subscribed []<-chan struct{}
@@ -199,7 +205,12 @@ func (a *Agent) prepare() (err error) {
 		Capacity: a.described.Capacity, Allocatable: a.described.Allocatable, LogDir: a.podLogDir(), SeccompDir: filepath.Join(a.cfg.RootDir, "seccomp"),
 	}
 	a.ledger.room = a.described.Allocatable
-	a.volumes = volume.NewManager(filepath.Join(a.cfg.RootDir, "pods"), filepath.Join(a.cfg.RunDir, "pods"), a.client, a.node)
+	if err := a.openVolumes(); err != nil {
+		return err
+	}
+	if err := a.openResources(); err != nil {
+		return err
+	}
 	a.devices, err = deviceplugin.Open(filepath.Join(a.cfg.RootDir, "device-plugins"), func() {
 		signal(a.nodeChanged)
 		a.eachWorker((*worker).retryNow)

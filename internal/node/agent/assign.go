@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,7 +58,7 @@ func (a *Agent) followPods(ctx context.Context) error {
 			}
 		})
 	}
-	for _, uid := range append(a.volumes.Pods(), a.devices.Pods()...) {
+	for _, uid := range slices.Concat(a.volumes.Pods(), a.devices.Pods(), a.resources.Pods()) {
 		a.clearAway(ctx, metav1.ObjectMeta{UID: uid})
 	}
 	return nil
@@ -146,7 +147,7 @@ func (a *Agent) eachWorker(visit func(*worker)) {
 func (a *Agent) measured() (pods []stats.Pod) {
 	a.eachWorker(func(w *worker) {
 		if pod, gone := w.current(); !gone && w.runtime.Load() != nil {
-			pods = append(pods, stats.Pod{Pod: pod, Runtime: w.runtime.Load().Runtime, Volumes: w.volumes.Folders(pod)})
+			pods = append(pods, stats.Pod{Pod: pod, Runtime: w.runtime.Load().Runtime, Volumes: w.volumes.Folders(pod), External: w.volumes.Usage})
 		}
 	})
 	return pods

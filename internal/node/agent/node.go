@@ -58,10 +58,8 @@ func (a *Agent) renderStatus(ctx context.Context, stored *corev1.Node) corev1.No
 	devices, healthy := a.devices.Resources()
 	maps.Copy(s.Capacity, devices)
 	maps.Copy(s.Allocatable, healthy)
-	for _, ip := range a.ips {
-		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip})
-	}
-	s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: a.cfg.NodeName})
+	s.Addresses = a.addresses(stored)
+	s.VolumesInUse, s.VolumesAttached = a.volumes.CSI.InUse(), stored.Status.VolumesAttached
 	s.Conditions = append(s.Conditions, stored.Status.Conditions...)
 	pressures := a.pressure.Pressures()
 	for _, words := range pressureWords {
@@ -123,9 +121,11 @@ func (a *Agent) keepRegistered(ctx context.Context) error {
 	close(a.ready)
 	a.running.Go(func() { a.renewLease(ctx, node) })
 	a.running.Go(func() { a.keepMirrors(ctx, node) })
+	a.running.Go(func() { a.volumes.CSI.ForgetAbsent(ctx, node) })
 	changed := func(obj any) {
 		if obj.(*corev1.Node).Name == a.cfg.NodeName {
 			signal(a.nodeChanged)
+			a.volumes.CSI.NodeChanged()
 		}
 	}
 	if _, err := a.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, after any) { changed(after) }}); err != nil {
@@ -156,10 +156,10 @@ func (a *Agent) storedNode() *corev1.Node {
 // register creates the Node, or updates the one there.
 func (a *Agent) register(ctx context.Context) (*corev1.Node, error) {
 	want := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: a.cfg.NodeName, Labels: labels.Merge(labels.Set{
+		ObjectMeta: metav1.ObjectMeta{Name: a.cfg.NodeName, Annotations: a.cloudAnnotations(), Labels: labels.Merge(labels.Set{
 			corev1.LabelHostname: a.cfg.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
 		}, a.cfg.Labels)},
-		Spec: corev1.NodeSpec{Taints: a.cfg.Taints},
+		Spec: corev1.NodeSpec{Taints: a.cfg.FirstTaints(), ProviderID: a.cfg.ProviderID},
 	}
 	for _, cidr := range a.cfg.PodCIDRs {
 		want.Spec.PodCIDR, want.Spec.PodCIDRs = a.cfg.PodCIDRs[0].String(), append(want.Spec.PodCIDRs, cidr.String())
@@ -170,10 +170,15 @@ func (a *Agent) register(ctx context.Context) (*corev1.Node, error) {
 	if node, err := a.client.CoreV1().Nodes().Create(creating, want, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		return node, err
 	}
+	if err := a.introduce(creating, want); err != nil {
+		return nil, err
+	}
 	return a.updateNode(ctx, want.Labels)
 }
 
 func (a *Agent) updateNode(ctx context.Context, more labels.Set) (node *corev1.Node, err error) {
+	a.reporting.Lock()
+	defer a.reporting.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, apiPatience)
 	defer cancel()
 	nodes := a.client.CoreV1().Nodes()

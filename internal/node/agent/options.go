@@ -30,6 +30,8 @@ type Options struct {
 	Thresholds         []eviction.Threshold
 	PressureTransition time.Duration
 	ImageCeiling       uint8
+	ExternalCloud      bool
+	ProviderID         string
 }
 
 // Flags binds the options to flags, and gives them their defaults.
@@ -37,6 +39,7 @@ func (o *Options) Flags(flags *pflag.FlagSet) {
 	o.Labels, o.Reserved = map[string]string{}, corev1.ResourceList{}
 	flags.Var(&list{each: o.addLabel}, "node-label", "a label for the node, as `KEY=VALUE`")
 	flags.Var(&list{each: o.addTaint}, "node-taint", "a taint that the node has when it first registers, as `KEY[=VALUE]:EFFECT`")
+	o.cloudFlags(flags)
 	flags.Uint16Var(&o.MaxPods, "max-pods", 110, "how many pods the node takes")
 	flags.Var(&list{each: o.reserve}, "system-reserved", "cpu, memory or ephemeral-storage that pods may not request, as `NAME=AMOUNT`")
 	flags.Var(&list{each: o.allowSysctl}, "allowed-unsafe-sysctls", "a sysctl that pods may set, as a `NAME` or a prefix that ends in *")

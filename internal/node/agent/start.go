@@ -113,6 +113,9 @@ func (w *worker) preparePod(ctx context.Context, v *view) (at site, failure *sta
 		if err := w.prepareVolumes(ctx, v.pod); err != nil {
 			return at, &startError{reasonCreating, "FailedMount", err}
 		}
+		if err := w.resources.Prepare(ctx, v.pod); err != nil {
+			return at, &startError{reasonCreating, "FailedPrepareDynamicResources", err}
+		}
 		if handler, err = w.handlerOf(ctx, v.pod); err != nil {
 			return noSandbox(err)
 		}
@@ -248,6 +251,10 @@ func (w *worker) configure(ctx context.Context, at site, s start, image *cri.Ima
 		cpuAnnotation: spell(pod, s.container, corev1.ResourceCPU), memoryAnnotation: spell(pod, s.container, corev1.ResourceMemory),
 	}
 	if config.Mounts, err = w.volumes.Mounts(pod, run); err != nil {
+		return nil, err
+	}
+	w.resources.Equip(pod, s.container, config)
+	if config.Devices, err = w.volumes.Devices(s.container); err != nil {
 		return nil, err
 	}
 	if err := w.devices.Equip(ctx, pod, s.container, config); err != nil {

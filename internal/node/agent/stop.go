@@ -106,7 +106,11 @@ func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 			return false, err
 		}
 	}
-	if err := errors.Join(w.volumes.Remove(), w.devices.Release(pod.UID)); err != nil {
+	unmountErr := w.volumes.Remove(ctx)
+	if unmountErr != nil && pod.Name != "" && ctx.Err() == nil {
+		w.events.Event(pod, corev1.EventTypeWarning, "FailedUnmount", unmountErr.Error())
+	}
+	if err := errors.Join(unmountErr, w.devices.Release(pod.UID), w.releaseResources(ctx, pod)); err != nil {
 		return false, err
 	}
 	if !v.gone && pod.DeletionTimestamp == nil && pod.Status.Reason != eviction.Reason {

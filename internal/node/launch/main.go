@@ -108,7 +108,7 @@ func becomeContainer(parent *wire.Conn, dir string) error {
 	if err := wire.Save(path.Join(dir, processFile), p); err != nil {
 		return err
 	}
-	if err := root.enter(); err != nil {
+	if err := root.enter(dir); err != nil {
 		return err
 	}
 	if users != nil {

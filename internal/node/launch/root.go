@@ -80,10 +80,17 @@ func pivot(dir string) error {
 }
 
 // enter moves into the root and furnishes it. What remains is to restrict it.
-func (r *rootFS) enter() error {
+func (r *rootFS) enter(bundle string) error {
+	if len(r.spec.Hooks) > 0 {
+		return r.enterAfterHooks(bundle)
+	}
 	if err := pivot(r.dir); err != nil {
 		return err
 	}
+	return r.furnish()
+}
+
+func (r *rootFS) furnish() error {
 	for _, step := range []func() error{r.users.ownNewFiles, r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes} {
 		if err := step(); err != nil {
 			return err

@@ -39,6 +39,7 @@ type Spec struct {
 
 	Mounts        []Mount // in order
 	Devices       []Device
+	Hooks         []Hook
 	Privileged    bool // /sys and the cgroup can be written
 	ReadOnlyRoot  bool
 	MaskedPaths   []string

@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -17,9 +16,6 @@ import (
 
 // renderDevices returns the nodes to make, and the rules for an unprivileged container.
 func renderDevices(config *cri.ContainerConfig, privileged bool) ([]launch.Device, []cgroup.DeviceRule, error) {
-	if len(config.GetCDIDevices()) > 0 {
-		return nil, nil, errors.New("CDI devices are not supported")
-	}
 	rules := []cgroup.DeviceRule{
 		{Major: cgroup.Any, Minor: cgroup.Any, Access: "m"},
 		{Major: cgroup.Any, Minor: cgroup.Any, Access: "m", Block: true},
@@ -28,10 +24,7 @@ func renderDevices(config *cri.ContainerConfig, privileged bool) ([]launch.Devic
 	}
 	var devices []launch.Device
 	add := func(d launch.Device, access string) {
-		devices = append(devices, d)
-		rules = append(rules, cgroup.DeviceRule{
-			Block: d.Mode&unix.S_IFMT == unix.S_IFBLK, Major: int32(unix.Major(d.Number)), Minor: int32(unix.Minor(d.Number)), Access: access,
-		})
+		devices, rules = append(devices, d), append(rules, ruleFor(d, access))
 	}
 	for _, d := range []struct {
 		name         string
@@ -54,6 +47,10 @@ func renderDevices(config *cri.ContainerConfig, privileged bool) ([]launch.Devic
 		devices = append(devices, hostDevices()...)
 	}
 	return devices, rules, nil
+}
+
+func ruleFor(d launch.Device, access string) cgroup.DeviceRule {
+	return cgroup.DeviceRule{Block: d.Mode&unix.S_IFMT == unix.S_IFBLK, Major: int32(unix.Major(d.Number)), Minor: int32(unix.Minor(d.Number)), Access: access}
 }
 
 func hostDevice(path string) (launch.Device, error) {

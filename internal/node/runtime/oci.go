@@ -20,7 +20,7 @@ import (
 func (b *blueprint) delegate(s *sandbox, hostname string) error {
 	spec, task := &b.spec, &b.record.Task
 	config := specs.Spec{
-		Version: "1.0.2", Root: &specs.Root{Path: spec.Scratch, Readonly: spec.ReadOnlyRoot}, Mounts: b.ociMounts(),
+		Version: "1.0.2", Root: &specs.Root{Path: spec.Scratch, Readonly: spec.ReadOnlyRoot}, Mounts: b.ociMounts(), Hooks: b.hooks,
 		Linux: &specs.Linux{
 			CgroupsPath: launch.CgroupPath(spec.Cgroup), Resources: &specs.LinuxResources{Devices: b.ociDeviceRules()},
 			MaskedPaths: spec.MaskedPaths, ReadonlyPaths: spec.ReadOnlyPaths, MountLabel: spec.MountLabel, Seccomp: b.seccomp,

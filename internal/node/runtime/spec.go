@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -26,6 +27,7 @@ type blueprint struct {
 	spec        launch.Spec
 	deviceRules []cgroup.DeviceRule
 	seccomp     *seccomp.Profile
+	hooks       *specs.Hooks // for another runtime
 	record      containerRecord
 }
 
@@ -37,7 +39,11 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if err != nil {
 		return b, err
 	}
-	if b.spec.Process, err = renderProcess(config, img.Config, hostname); err != nil {
+	equipped, edits, err := withCDI(config)
+	if err != nil {
+		return b, err
+	}
+	if b.spec.Process, err = renderProcess(equipped, img.Config, hostname); err != nil {
 		return b, err
 	}
 	if b.spec.User, err = renderUser(config.GetLinux().GetSecurityContext(), img.Config.User); err != nil {
@@ -46,10 +52,13 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if err := r.secure(&b, s, config.GetLinux()); err != nil {
 		return b, err
 	}
-	if b.spec.Mounts, err = r.renderMounts(s, config.GetMounts(), images, b.spec.ReadOnlyRoot); err != nil {
+	if b.spec.Mounts, err = r.renderMounts(s, equipped.GetMounts(), images, b.spec.ReadOnlyRoot); err != nil {
 		return b, err
 	}
 	if b.spec.Devices, b.deviceRules, err = renderDevices(config, b.spec.Privileged); err != nil {
+		return b, err
+	}
+	if err := b.addCDI(edits, s); err != nil {
 		return b, err
 	}
 	if b.record.Task, err = r.renderTask(ctx, id, s, config); err != nil {

@@ -109,7 +109,7 @@ func (c *Config) Join(ctx context.Context, joining Joining, request join.Request
 	if err != nil {
 		return nil, err
 	}
-	request.Name, request.Taints = c.Name, c.Pods.agent.Taints
+	request.Name, request.Taints = c.Name, c.Pods.agent.FirstTaints()
 	return join.Enter(ctx, c.DataDir, joining.Servers, token, request, log)
 }
 

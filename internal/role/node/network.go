@@ -86,7 +86,7 @@ func (w wiring) wireNetwork() (*podNetwork, error) {
 func (w wiring) wirePodNetwork(n *podNetwork) (func() error, error) {
 	cfg := podnet.Config{
 		RunDir: RunDir, NodeName: w.Name, NodeIPs: w.IPs, PodCIDRs: w.PodCIDRs, ClusterCIDRs: w.ClusterCIDRs, ServiceCIDRs: w.ServiceCIDRs,
-		Tunnel: w.Network.VXLAN,
+		Tunnel: w.Network.VXLAN, CloudRoutes: w.ExternalCloud() && !w.Network.VXLAN,
 	}
 	links, err := podnet.New(cfg, w.LogFor("podnet"))
 	if err != nil {

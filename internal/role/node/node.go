@@ -58,6 +58,9 @@ func (o *Options) Flags(flags *pflag.FlagSet) {
 	o.Pods.flags(flags)
 }
 
+// ExternalCloud tells whether a cloud controller manager is to describe the node.
+func (o *Options) ExternalCloud() bool { return o.Pods.agent.ExternalCloud }
+
 // A Cluster is a node's access to the rest.
 type Cluster struct {
 	Client      kubernetes.Interface // as the node

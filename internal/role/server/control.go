@@ -13,6 +13,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/census"
+	"cluster.local/proa/internal/control/claimfit"
+	"cluster.local/proa/internal/control/deviceclaim"
 	"cluster.local/proa/internal/control/garbage"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/namespace"
@@ -28,7 +30,7 @@ func (w *wiring) wireControllers() error {
 	client, clientErr := loop.NewClient(identity)
 	reader, readerErr := kubernetes.NewForConfig(w.api.ClientConfig("system:kube-scheduler"))
 	schedulerClient, schedulerClientErr := loop.NewClient(w.api.ClientConfig("system:kube-scheduler"))
-	placement, placementErr := scheduler.New(shared, reader)
+	placement, placementErr := scheduler.New(shared, reader, claimfit.New(shared), deviceclaim.NewSupplier(shared))
 	objects, censusErr := census.New(census.Config{Client: identity, Used: w.api.UsedResources, Shared: w.sharedInformers()}, log)
 	if err := errors.Join(clientErr, readerErr, schedulerClientErr, placementErr, censusErr); err != nil {
 		return err
@@ -42,7 +44,7 @@ func (w *wiring) wireControllers() error {
 	w.Add("census", objects.Run)
 	w.Add("controller events", client.Run)
 	w.Add("scheduler events", schedulerClient.Run)
-	return errors.Join(w.wireAdmissionSupport(client, objects), w.wireHousekeeping(client, objects), w.wireWorkloads(client))
+	return errors.Join(w.wireAdmissionSupport(client, objects), w.wireHousekeeping(client, objects), w.wireWorkloads(client), w.wireDevices(client), w.wireStorage(client))
 }
 
 // sharedInformers are those that some part of a server runs in any case.

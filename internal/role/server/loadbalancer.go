@@ -26,7 +26,7 @@ func (w *wiring) wireLoadBalancer(client *loop.Client) error {
 	}
 	wanted, err := firstSight(shared.Core().V1().Services().Informer(), func(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer })
 	w.addWhenNeeded("load balancer", wanted, func(ctx context.Context) (*loop.Loop, error) {
-		controller, own := loadbalancer.New(shared, custom, pool)
+		controller, own := loadbalancer.New(shared, custom, pool, w.Node.ExternalCloud())
 		own.Start(ctx.Done())
 		return loop.New(controller, client, w.LogFor("control")), nil
 	}, networkingv1.Resource("ipaddresses"))

@@ -13,13 +13,10 @@ import (
 
 	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/loadbalancer"
-	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/node/podspec"
 )
-
-const unboundClaims = "proa does not bind claims to volumes yet, so a pod that mounts one will not start"
 
 // warnings asks whoever acts on an object which of its fields have no effect.
 // docs/compatibility.md lists them.
@@ -34,9 +31,6 @@ func warnings(obj runtime.Object) []string {
 	case *appsv1.DaemonSet:
 		return podWarnings(&obj.Spec.Template)
 	case *appsv1.StatefulSet:
-		if len(obj.Spec.VolumeClaimTemplates) > 0 {
-			return append(podWarnings(&obj.Spec.Template), "volumeClaimTemplates: "+unboundClaims)
-		}
 		return podWarnings(&obj.Spec.Template)
 	case *corev1.ReplicationController:
 		return podWarnings(cmp.Or(obj.Spec.Template, &corev1.PodTemplateSpec{}))
@@ -46,8 +40,6 @@ func warnings(obj runtime.Object) []string {
 		return jobWarnings(&obj.Spec)
 	case *batchv1.CronJob:
 		return jobWarnings(&obj.Spec.JobTemplate.Spec)
-	case *corev1.PersistentVolumeClaim:
-		return []string{unboundClaims}
 	case *networkingv1.Ingress:
 		return gateway.IngressWarnings(obj)
 	case *corev1.Service:
@@ -55,7 +47,7 @@ func warnings(obj runtime.Object) []string {
 	case *unstructured.Unstructured:
 		return slices.Concat(meshkinds.Warnings(obj), loadbalancer.Warnings(obj))
 	}
-	return inertKindWarnings(obj)
+	return slices.Concat(inertKindWarnings(obj), storageWarnings(obj))
 }
 
 func jobWarnings(spec *batchv1.JobSpec) []string {
@@ -63,5 +55,5 @@ func jobWarnings(spec *batchv1.JobSpec) []string {
 }
 
 func podWarnings(template *corev1.PodTemplateSpec) []string {
-	return slices.Concat(podspec.Warnings(template), scheduler.Warnings(&template.Spec))
+	return podspec.Warnings(template)
 }

@@ -1,0 +1,106 @@
+// Package cdi finds what Container Device Interface files say a container needs
+// for a device. The files are read at each look-up, so one that a driver has just
+// written counts, and a broken one spoils only its own devices.
+package cdi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+)
+
+// Dirs returns the standard folders. A later one overrides an earlier one.
+func Dirs() []string { return []string{"/etc/cdi", "/var/run/cdi"} }
+
+type definition struct {
+	files  []string // more than one is a conflict
+	common *specs.ContainerEdits
+	own    *specs.ContainerEdits
+}
+
+// Resolve adds up the edits for devices named as VENDOR/CLASS=NAME.
+func Resolve(dirs, names []string) (edits specs.ContainerEdits, err error) {
+	defined, broken := load(dirs)
+	var added []*specs.ContainerEdits
+	for _, name := range names {
+		d, ok := defined[name]
+		if !ok {
+			return edits, errors.Join(fmt.Errorf("no file in %s defines the CDI device %q", strings.Join(dirs, " or "), name), broken)
+		} else if len(d.files) > 1 {
+			return edits, fmt.Errorf("the CDI device %q is defined twice, in %s", name, strings.Join(d.files, " and "))
+		}
+		for _, more := range []*specs.ContainerEdits{d.common, d.own} {
+			if slices.Contains(added, more) {
+				continue
+			}
+			if err := check(more); err != nil {
+				return edits, fmt.Errorf("the CDI device %q, in %s: %w", name, d.files[0], err)
+			}
+			added = append(added, more)
+			edits.Env, edits.DeviceNodes = append(edits.Env, more.Env...), append(edits.DeviceNodes, more.DeviceNodes...)
+			edits.Mounts, edits.Hooks = append(edits.Mounts, more.Mounts...), append(edits.Hooks, more.Hooks...)
+			edits.AdditionalGIDs = append(edits.AdditionalGIDs, more.AdditionalGIDs...)
+		}
+	}
+	return edits, nil
+}
+
+func load(dirs []string) (defined map[string]definition, broken error) {
+	defined = map[string]definition{}
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir) // most nodes lack one or the other
+		for _, entry := range entries {
+			file := filepath.Join(dir, entry.Name())
+			if ext := filepath.Ext(file); ext != ".json" && ext != ".yaml" {
+				continue
+			}
+			spec, err := read(file)
+			if err != nil {
+				broken = errors.Join(broken, fmt.Errorf("%s is passed over: %w", file, err))
+				continue
+			}
+			for i, device := range spec.Devices {
+				name := spec.Kind + "=" + device.Name
+				rivals := slices.DeleteFunc(defined[name].files, func(other string) bool { return filepath.Dir(other) != filepath.Dir(file) })
+				defined[name] = definition{append(rivals, file), &spec.ContainerEdits, &spec.Devices[i].ContainerEdits}
+			}
+		}
+	}
+	return defined, broken
+}
+
+func read(file string) (*specs.Spec, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	var spec specs.Spec
+	if err := yaml.UnmarshalStrict(bytes.TrimPrefix(data, []byte("\ufeff")), &spec); err != nil {
+		return nil, err
+	}
+	return &spec, specs.ValidateVersion(&spec)
+}
+
+// check refuses what is malformed, and what Resolve would drop.
+func check(edits *specs.ContainerEdits) error {
+	switch {
+	case len(edits.NetDevices) > 0 || edits.IntelRdt != nil:
+		return errors.New("proa does not support netDevices or intelRdt")
+	case slices.ContainsFunc(edits.Env, func(variable string) bool { return strings.IndexByte(variable, '=') <= 0 }):
+		return errors.New("each item of env must be NAME=VALUE")
+	case slices.ContainsFunc(edits.DeviceNodes, func(d *specs.DeviceNode) bool { return d == nil || d.Path == "" }):
+		return errors.New("each device node needs a path")
+	case slices.ContainsFunc(edits.Mounts, func(m *specs.Mount) bool { return m == nil || m.HostPath == "" || m.ContainerPath == "" }):
+		return errors.New("each mount needs a hostPath and a containerPath")
+	case slices.ContainsFunc(edits.Hooks, func(h *specs.Hook) bool { return h == nil || !filepath.IsAbs(h.Path) }):
+		return errors.New("each hook needs an absolute path")
+	}
+	return nil
+}
