@@ -9,6 +9,7 @@
 package gateway
 
 import (
+	"cmp"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,7 +29,8 @@ import (
 
 // A proxy is one Deployment of the L7 proxy.
 type proxy struct {
-	types.NamespacedName                    // of its Deployment, Service and ServiceAccount
+	types.NamespacedName                    // of its Deployment and Service
+	account              string             // its ServiceAccount, if that has another name
 	gateway              *gatewayv1.Gateway // nil for the ingress gateway
 	controller           gatewayv1.GatewayController
 	listeners            []*listener
@@ -46,6 +48,8 @@ type proxy struct {
 }
 
 func (p *proxy) isWaypoint() bool { return p.controller == waypointController }
+
+func (p *proxy) accountName() string { return cmp.Or(p.account, p.Name) }
 
 // An outcome is what should be true of the cluster.
 type outcome struct {
@@ -80,13 +84,18 @@ type compiler struct {
 	security         func() *model.Policies
 }
 
-func compile(w world, settings Settings, now metav1.Time) outcome {
+func newCompiler(w world, settings Settings, now metav1.Time) *compiler {
 	c := &compiler{
 		world: w, Settings: settings, now: now,
 		outcome: outcome{configs: map[types.NamespacedName]*route.Config{}, actions: map[loop.Key][]loop.Action{}},
 		parents: map[parentKey]*parent{}, fronts: map[types.NamespacedName]*front{}, endpoints: endpointsByService(w), policies: tlsPolicies(w),
 	}
 	c.readIstio()
+	return c
+}
+
+func compile(w world, settings Settings, now metav1.Time) outcome {
+	c := newCompiler(w, settings, now)
 	for _, class := range list[*gatewayv1.GatewayClass](w) {
 		if ours(class.Spec.ControllerName) {
 			report(c, kinds.GatewayClasses, class, func(class *gatewayv1.GatewayClass) { class.Status = classStatus(class, now) })
@@ -119,12 +128,12 @@ func (c *compiler) finish(p *proxy) {
 	if p.isWaypoint() {
 		p.config.Telemetry.Reporter = "waypoint"
 	}
-	p.config.Telemetry.Self = route.Workload{Name: p.Name, Namespace: p.Namespace, App: p.Name, Principal: c.mesh.Identity(p.Namespace, p.Name).String()}
+	p.config.Telemetry.Self = route.Workload{Name: p.Name, Namespace: p.Namespace, App: p.Name, Principal: c.mesh.Identity(p.Namespace, p.accountName()).String()}
 	c.decorate(p)
 	c.deploy(p)
 	// An account that someone else made is not the proxy's, whatever its name.
-	if account := get[*corev1.ServiceAccount](c.world, p.Namespace, p.Name); account != nil && p.owns(account) {
-		c.configs[p.NamespacedName] = &p.config
+	if account := get[*corev1.ServiceAccount](c.world, p.Namespace, p.accountName()); account != nil && p.owns(account) {
+		c.configs[nameOf(account)] = &p.config
 	}
 }
 

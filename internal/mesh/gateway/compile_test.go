@@ -120,7 +120,8 @@ func TestOutcomes(t *testing.T) {
 		{"a waypoint takes its Service", behindWay, `"destinations":["10.96.0.9:80"]`, ""},
 		{"a client's route is for its namespace", behindWay + `{G, kind: HTTPRoute, metadata: {name: r, namespace: bank}, ` + toWeb + `{` + web + `}]}}`, `"sourceNamespace":"bank"`, "RefNotPermitted"},
 		{"a client's route cannot rewrite", behindWay + `{G, kind: HTTPRoute, metadata: {name: r, namespace: bank}, ` + toWeb + `{filters: [{type: URLRewrite, urlRewrite: {hostname: a}}]}]}}`, "cannot change requests", `"rewrite"`},
-		{"someone else's account gets no configuration", `{apiVersion: v1, kind: ServiceAccount, metadata: {name: way, namespace: shop}}`, "ServiceAccount way is not this Gateway's", `"proxyProtocol"`},
+		{"someone else's account gets no configuration", `{apiVersion: v1, kind: ServiceAccount, metadata: {name: door-istio, namespace: shop}}`, "ServiceAccount door-istio is not this Gateway's", `"reporter":"source"`},
+		{"a waypoint shares no account", `{apiVersion: v1, kind: ServiceAccount, metadata: {name: way, namespace: shop}}`, `/sa/way-istio-waypoint"`, `/sa/way"`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w, result := settle(t, c.manifests)

@@ -55,11 +55,11 @@ func converge[T loop.Object](c *compiler, p *proxy, want T, update func(have T))
 	}
 	annotations[renderedAnnotation] = digest
 	want.SetAnnotations(annotations)
-	switch have := get[T](c.world, p.Namespace, p.Name); {
+	switch have := get[T](c.world, p.Namespace, want.GetName()); {
 	case reflect.ValueOf(have).IsNil():
 		return []loop.Action{loop.Create(want)}
 	case !p.owns(have):
-		p.undeployed = faultf("NoResources", "the %s %s is not this Gateway's; delete it, or rename the Gateway", reflect.TypeOf(have).Elem().Name(), p.Name)
+		p.undeployed = faultf("NoResources", "the %s %s is not this Gateway's; delete it, or rename the Gateway", reflect.TypeOf(have).Elem().Name(), want.GetName())
 	case have.GetAnnotations()[renderedAnnotation] != digest:
 		changed := have.DeepCopyObject().(T)
 		changed.SetLabels(want.GetLabels())

@@ -38,6 +38,8 @@ func (c *compiler) readGateways() {
 		p := &proxy{NamespacedName: nameOf(gateway), gateway: gateway, controller: class.Spec.ControllerName}
 		if !p.isWaypoint() {
 			p.Name = asLabel(gateway.Name + "-" + class.Name)
+		} else {
+			p.account = c.spareAccount(p)
 		}
 		from := referrer{"Gateway", gateway.Namespace}
 		for _, spec := range gateway.Spec.Listeners {
@@ -59,6 +61,18 @@ func (c *compiler) readGateways() {
 		c.proxies = append(c.proxies, p)
 		c.parents[parentKey{"Gateway", nameOf(gateway)}] = &parent{p, p.listeners}
 	}
+}
+
+// spareAccount names a waypoint's account if its own name is, or was, taken by
+// an application's. Sharing one would let the application pass for the waypoint.
+func (c *compiler) spareAccount(p *proxy) string {
+	spare := p.Name + "-istio-waypoint"
+	usual, inUse := get[*corev1.ServiceAccount](c.world, p.Namespace, p.Name), get[*corev1.ServiceAccount](c.world, p.Namespace, spare)
+	// One that a proxy's Gateway owns is an earlier one's, and about to go.
+	if usual != nil && usual.Annotations[renderedAnnotation] == "" || inUse != nil && p.owns(inUse) {
+		return spare
+	}
+	return ""
 }
 
 func (c *compiler) readParameters(p *proxy) *fault {

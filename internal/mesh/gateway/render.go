@@ -81,16 +81,18 @@ func (p *proxy) meta() metav1.ObjectMeta {
 
 func (c *compiler) renderObjects(p *proxy) (objects, *fault) {
 	o := objects{&corev1.ServiceAccount{ObjectMeta: p.meta()}, c.renderService(p), c.renderDeployment(p)}
+	o.account.Name = p.accountName()
 	patched := map[string]loop.Object{"serviceAccount": o.account, "service": o.service, "deployment": o.deployment}
 	for _, key := range slices.Sorted(maps.Keys(p.parameters)) {
 		object, known := patched[key]
 		if !known {
 			return o, faultf("InvalidParameters", "the key %s is none of deployment, service and serviceAccount", key)
 		}
+		name := nameOf(object)
 		if err := patch(object, p.parameters[key]); err != nil {
 			return o, faultf("InvalidParameters", "the patch under %s: %v", key, err)
 		}
-		if nameOf(object) != p.NamespacedName || !p.owns(object) {
+		if nameOf(object) != name || !p.owns(object) {
 			return o, faultf("InvalidParameters", "the patch under %s changes a name, a namespace or an owner", key)
 		}
 	}
@@ -123,6 +125,9 @@ func (c *compiler) renderService(p *proxy) *corev1.Service {
 	if p.isWaypoint() {
 		add("mesh", waypoint.Port)
 		service.Spec.Type, service.Annotations[waypoint.NamespacesAnnotation] = corev1.ServiceTypeClusterIP, c.waypointNamespaces(p)
+		if p.account != "" {
+			service.Annotations[waypoint.AccountAnnotation] = p.account
+		}
 		return service
 	}
 	for _, socket := range p.config.Listeners {
@@ -156,14 +161,10 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 		pod.Annotations["ambient.istio.io/bypass-inbound-capture"] = "true"
 	}
 	health := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: route.HealthPath, Port: intstr.FromInt32(route.HealthPort)}}
-	return &appsv1.Deployment{ObjectMeta: p.meta(), Spec: appsv1.DeploymentSpec{
+	deployment := &appsv1.Deployment{ObjectMeta: p.meta(), Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: p.selector()},
 		Template: corev1.PodTemplateSpec{ObjectMeta: pod, Spec: corev1.PodSpec{
-			ServiceAccountName: p.Name, EnableServiceLinks: new(false), AutomountServiceAccountToken: new(false),
-			Volumes: []corev1.Volume{{Name: "credentials", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
-				{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
-				{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"}}},
-			}}}}},
+			ServiceAccountName: p.accountName(), EnableServiceLinks: new(false), AutomountServiceAccountToken: new(false),
 			SecurityContext: &corev1.PodSecurityContext{
 				RunAsUser: new(int64(1337)), RunAsGroup: new(int64(1337)), RunAsNonRoot: new(true),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
@@ -171,8 +172,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 			},
 			Containers: []corev1.Container{{
 				Name: "istio-proxy", Image: c.Image, ImagePullPolicy: corev1.PullAlways, // so that it follows the node's binary
-				Command:        []string{"/proa", "gateway", "--stream", StreamPath},
-				VolumeMounts:   []corev1.VolumeMount{{Name: "credentials", MountPath: "/var/run/secrets/proa", ReadOnly: true}},
+				Command:        []string{"/proa", "gateway"},
 				Ports:          []corev1.ContainerPort{{Name: "metrics", ContainerPort: route.MetricsPort}, {Name: "status-port", ContainerPort: route.HealthPort}},
 				Resources:      corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")}},
 				StartupProbe:   &corev1.Probe{ProbeHandler: health, PeriodSeconds: 1, FailureThreshold: 300},
@@ -183,4 +183,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 			}},
 		}},
 	}}
+	spec := &deployment.Spec.Template.Spec
+	spec.Volumes = append(spec.Volumes, c.Way.Give(&spec.Containers[0]))
+	return deployment
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ func readableTargets[T istioroute.Attachable](object *unstructured.Unstructured)
 type Passage struct {
 	// Waypoint is zero if none is asked for, or if it is missing or unwilling.
 	Waypoint types.NamespacedName
+	// Account is the waypoint's ServiceAccount.
+	Account string
 	// Guarded means that a policy depends on the waypoint, so there is no other way.
 	Guarded bool
 }
@@ -49,7 +52,7 @@ func (p *Policies) Passage(object metav1.Object, namespace *corev1.Namespace, tr
 	}
 	found := service(name)
 	if waypoint.Serves(found, object, traffic) {
-		way.Waypoint = name
+		way.Waypoint, way.Account = name, cmp.Or(found.Annotations[waypoint.AccountAnnotation], name.Name)
 	}
 	// A namespace's label does not put pods behind a waypoint that is for Services.
 	if way.Waypoint == name || traffic == waypoint.Service && found == nil || object.GetLabels()[waypoint.UseLabel] != "" {
@@ -82,7 +85,7 @@ func fence(pod *corev1.Pod, around Surroundings, policies *Policies) *workloadpb
 	f := &workloadpb.Fence{AllPorts: around.Passage.Guarded}
 	admit := func(way Passage) {
 		if way.Waypoint.Name != "" && (way.Guarded || f.AllPorts) {
-			f.Waypoints = append(f.Waypoints, policies.mesh.Identity(way.Waypoint.Namespace, way.Waypoint.Name).Principal())
+			f.Waypoints = append(f.Waypoints, policies.mesh.Identity(way.Waypoint.Namespace, way.Account).Principal())
 		}
 	}
 	admit(around.Passage)

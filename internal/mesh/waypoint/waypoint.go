@@ -1,7 +1,7 @@
 // Package waypoint says which waypoint stands before a Service or a workload.
 //
-// A waypoint is a Gateway. Its Service and ServiceAccount have its name, and its
-// Service carries all that this package reads, so the mesh finds a waypoint's
+// A waypoint is a Gateway. Its Service has its name, and
+// carries all that this package reads, so the mesh finds a waypoint's
 // address and identity without watching Gateways.
 package waypoint
 
@@ -29,6 +29,9 @@ const (
 
 // NamespacesAnnotation is on a waypoint's Service. It lists the namespaces that may use it, or is "*".
 const NamespacesAnnotation = "proa/waypoint-namespaces"
+
+// AccountAnnotation is on a waypoint's Service, if its ServiceAccount has another name.
+const AccountAnnotation = "proa/waypoint-account"
 
 // Port is where a waypoint takes HBONE.
 const Port = 15008
