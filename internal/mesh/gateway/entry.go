@@ -77,11 +77,12 @@ func addressesOf(w world) map[netip.Addr]bool {
 	return found
 }
 
-// hostNamed returns the closest host that a namespace sees, and among equals its own.
-func (c *compiler) hostNamed(namespace, name string) (best *model.Host) {
+// hostNamed returns the closest host that a namespace sees, and among equals its own. Port 0 is any.
+func (c *compiler) hostNamed(namespace, name string, port int32) (best *model.Host) {
 	for _, h := range c.hosts {
 		switch {
 		case !h.ExportedTo(namespace) || !covers(h.Name, name):
+		case port != 0 && !slices.ContainsFunc(h.Spec.Ports, func(p *networking.ServicePort) bool { return int32(p.GetNumber()) == port }):
 		case best == nil, narrowness(h.Name) > narrowness(best.Name), h.Name == best.Name && h.Entry.GetNamespace() == namespace:
 			best = h
 		}
@@ -92,7 +93,7 @@ func (c *compiler) hostNamed(namespace, name string) (best *model.Host) {
 // useHostname adds a port of a route's destination to the proxy's clusters, and
 // returns its name there. Port 0 means the entry's only one, or else the usual one.
 func (c *compiler) useHostname(p *proxy, namespace, name string, number, usual int32) (string, *fault) {
-	h := c.hostNamed(namespace, name)
+	h := cmp.Or(c.hostNamed(namespace, name, cmp.Or(number, usual)), c.hostNamed(namespace, name, 0))
 	if h == nil {
 		return "", faultf("BackendNotFound", "no ServiceEntry that %s sees has the host %s", namespace, name)
 	}

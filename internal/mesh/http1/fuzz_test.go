@@ -101,6 +101,7 @@ func FuzzAgainstNetHTTP(f *testing.F) {
 		"POST / HTTP/1.0\r\nConnection: keep-alive, a, content-length\r\nA: 1\r\nContent-Length: 1\r\n\r\nab",
 		"GET http://y/ HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
 		"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\nHTTP",
+		"HTTP/1.0 100 \n\r\n\r\n0", // a bare line feed in the reason
 		"HTTP/1.0 200\r\nA: 1\r\n\r\nuntil the end",
 		"HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n\r\nHTTP/",
 	} {

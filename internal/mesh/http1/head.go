@@ -77,9 +77,9 @@ func ReadResponse(r *bufio.Reader) (Head, error) {
 	}
 	line, fields, _ := strings.Cut(text, "\r\n")
 	version, line, _ := strings.Cut(line, " ")
-	code, _, _ := strings.Cut(line, " ")
+	code, reason, _ := strings.Cut(line, " ")
 	h := Head{Old: version == "HTTP/1.0"}
-	if h.Status, err = strconv.Atoi(code); err != nil || len(code) != 3 || h.Status < 100 || !h.Old && version != "HTTP/1.1" {
+	if h.Status, err = strconv.Atoi(code); err != nil || len(code) != 3 || h.Status < 100 || !isValue(reason) || !h.Old && version != "HTTP/1.1" {
 		return h, malformed("bad status line")
 	}
 	_, err = h.parse(fields)

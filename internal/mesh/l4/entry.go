@@ -16,6 +16,7 @@ import (
 var (
 	errEntryGuarded = errors.New("the ServiceEntry has a security rule that nothing can enforce without a waypoint; see its label istio.io/use-waypoint")
 	errEntryRange   = errors.New("the address is in a ServiceEntry's range, on which nothing can enforce its policy")
+	errEntryWild    = errors.New("only a waypoint can tell which name under the ServiceEntry's wildcard is meant")
 	errEntryEmpty   = errors.New("the ServiceEntry has no endpoint")
 	errEntryPort    = errors.New("no ServiceEntry has this address and port")
 )
@@ -117,6 +118,10 @@ func (p *pod) redirect(f *flow, target netip.AddrPort) (_ netip.AddrPort, err er
 		return target, errEntryGuarded
 	case len(port.Endpoints) == 0:
 		return target, errEntryEmpty
+	case strings.HasPrefix(port.Endpoints[0], ":"):
+		return target, nil
+	case strings.HasPrefix(port.Endpoints[0], "*"):
+		return target, errEntryWild
 	default:
 		return p.lookUp(f.ctx, port.Endpoints[rand.IntN(len(port.Endpoints))])
 	}

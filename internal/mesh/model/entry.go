@@ -34,6 +34,7 @@ func EntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 		}
 	}
 	_, ranges := written4(&spec)
+	warn(len(spec.Ports) == 0, "spec.ports is empty, so the entry has no effect, and nor has a policy on it")
 	warn(!redirects(&spec) && object.GetLabels()[waypoint.UseLabel] == "",
 		"unless its namespace has a waypoint, meshed pods reach these hosts as they would without the entry; proa does not restrict egress")
 	warn(slices.ContainsFunc(spec.Hosts, ofCluster), "spec.hosts: a name of the cluster's own has no effect")
@@ -52,12 +53,17 @@ func redirects(spec *networking.ServiceEntry) bool {
 // NewEntries describes hosts, given the way to each ServiceEntry.
 func NewEntries(hosts []*Host, passage func(entry metav1.Object) Passage, domain string) Entries {
 	e := Entries{Resources: map[string]*workloadpb.Service{}, Selecting: map[string]bool{}}
-	for _, h := range hosts {
-		way, namespace := passage(h.Entry), h.Entry.GetNamespace()
-		way.Guarded = way.Guarded || len(h.Spec.SubjectAltNames) > 0
+	// A made-up address hides the real one, so every port of its host must be known.
+	ways, captured := make([]Passage, len(hosts)), map[string]bool{}
+	for i, h := range hosts {
+		ways[i] = h.passage(passage)
 		// Only a waypoint can tell which name under a wildcard is meant.
 		nameless := strings.HasPrefix(h.Name, "*") && len(h.Spec.Endpoints) == 0 && h.Spec.WorkloadSelector == nil
-		if way == (Passage{}) && (nameless || !redirects(h.Spec)) {
+		captured[h.key()] = captured[h.key()] || ways[i] != (Passage{}) || redirects(h.Spec) && !nameless
+	}
+	for i, h := range hosts {
+		way, namespace := ways[i], h.Entry.GetNamespace()
+		if !captured[h.key()] {
 			continue
 		}
 		if h.Spec.WorkloadSelector != nil {
@@ -72,9 +78,21 @@ func NewEntries(hosts []*Host, passage func(entry metav1.Object) Passage, domain
 		if way.Guarded {
 			_, service.Entry.RefusedRanges = written4(h.Spec)
 		}
-		e.Resources[h.key()] = service
+		e.Resources["ServiceEntry/"+h.key()+"/"+h.Entry.GetName()] = service
 	}
 	return e
+}
+
+// passage closes a host that keeps traffic from a younger entry's policy.
+func (h *Host) passage(of func(entry metav1.Object) Passage) Passage {
+	way := of(h.Entry)
+	way.Guarded = way.Guarded || len(h.Spec.SubjectAltNames) > 0
+	for _, shadow := range h.shadows {
+		if lost := of(shadow); lost.targeted || lost.Guarded && lost.Waypoint != way.Waypoint {
+			return Passage{Guarded: true}
+		}
+	}
+	return way
 }
 
 func (h *Host) describe() *workloadpb.Entry {

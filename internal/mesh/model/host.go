@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	networking "istio.io/api/networking/v1alpha3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,12 +27,15 @@ type Host struct {
 	Addresses []netip.Addr
 
 	endpoints []*networking.WorkloadEntry
+	// shadows are the younger entries that would have had one of its ports.
+	shadows []*unstructured.Unstructured
 }
 
-// Hosts reads all ServiceEntries. Of those in a namespace with the same host,
-// the oldest counts. Addresses depend on the entries alone, so all readers agree.
+// Hosts reads all ServiceEntries. Within a namespace, a port of a host or of an
+// address is the oldest entry's. Addresses depend on the entries alone, so all
+// readers agree.
 func Hosts(entries []*unstructured.Unstructured, others WorkloadEntries, pods func(namespace string) []*corev1.Pod) (hosts []*Host) {
-	seen, taken := map[string]bool{}, map[netip.Addr]bool{}
+	book := ledger{allocated: map[string]netip.Addr{}, taken: map[netip.Addr]bool{}, owners: map[string]*Host{}}
 	for _, object := range slices.SortedFunc(slices.Values(entries), func(a, b *unstructured.Unstructured) int {
 		return cmp.Or(olderFirst(a, b), cmp.Compare(a.GetNamespace(), b.GetNamespace()))
 	}) {
@@ -44,9 +48,13 @@ func Hosts(entries []*unstructured.Unstructured, others WorkloadEntries, pods fu
 			endpoints = slices.Concat(others.selected(namespace, selector.Labels), readyPods(selector.Labels, pods(namespace)))
 		}
 		for _, name := range spec.Hosts {
-			h := &Host{Name: strings.ToLower(name), Entry: object, Spec: spec, endpoints: endpoints}
-			if !seen[h.key()] && !ofCluster(h.Name) {
-				seen[h.key()], h.Addresses = true, h.allocate(taken)
+			h := &Host{Name: strings.ToLower(name), Entry: object, Spec: proto.CloneOf(spec), endpoints: endpoints}
+			if ofCluster(h.Name) {
+				continue
+			}
+			h.Addresses = book.addresses(h)
+			h.Spec.Ports = slices.DeleteFunc(h.Spec.Ports, func(port *networking.ServicePort) bool { return !book.claim(h, port.GetNumber()) })
+			if len(h.Spec.Ports) > 0 {
 				hosts = append(hosts, h)
 			}
 		}
@@ -56,16 +64,46 @@ func Hosts(entries []*unstructured.Unstructured, others WorkloadEntries, pods fu
 
 func ofCluster(host string) bool { return strings.Contains(host, ".svc.") }
 
-func (h *Host) key() string { return "ServiceEntry/" + h.Entry.GetNamespace() + "/" + h.Name }
+func (h *Host) key() string { return h.Entry.GetNamespace() + "/" + h.Name }
 
-func (h *Host) allocate(taken map[netip.Addr]bool) []netip.Addr {
-	list, _ := written4(h.Spec)
-	for n := crc32.ChecksumIEEE([]byte(h.key())); len(list) == 0 && len(taken) < 1<<16; n++ {
-		if address := netip.AddrFrom4([4]byte{240, 240, byte(n >> 8), byte(n)}); !taken[address] {
-			taken[address], list = true, []netip.Addr{address}
+// A ledger says what older entries have taken.
+type ledger struct {
+	allocated map[string]netip.Addr // by key
+	taken     map[netip.Addr]bool
+	owners    map[string]*Host // by namespace, host or address, and port
+}
+
+func (l ledger) addresses(h *Host) []netip.Addr {
+	if written, _ := written4(h.Spec); len(written) > 0 {
+		return written
+	}
+	for n := crc32.ChecksumIEEE([]byte(h.key())); !l.allocated[h.key()].IsValid(); n++ {
+		if len(l.taken) == 1<<16 {
+			return nil
+		}
+		if address := netip.AddrFrom4([4]byte{240, 240, byte(n >> 8), byte(n)}); !l.taken[address] {
+			l.taken[address], l.allocated[h.key()] = true, address
 		}
 	}
-	return list
+	return []netip.Addr{l.allocated[h.key()]}
+}
+
+// claim reports whether no other entry has the port.
+func (l ledger) claim(h *Host, port uint32) bool {
+	keys := []string{fmt.Sprint(h.key(), ":", port)}
+	for _, address := range h.Addresses {
+		keys = append(keys, fmt.Sprint(h.Entry.GetNamespace(), "/", address, ":", port))
+	}
+	for _, key := range keys {
+		if owner := l.owners[key]; owner != nil && owner.Entry != h.Entry {
+			owner.shadows = append(owner.shadows, h.Entry)
+			return false
+		}
+	}
+	for _, key := range keys {
+		l.owners[key] = cmp.Or(l.owners[key], h)
+	}
+	return true
 }
 
 // written4 returns an entry's IPv4 addresses, and its ranges of more than one.

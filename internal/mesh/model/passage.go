@@ -36,6 +36,8 @@ type Passage struct {
 	Account string
 	// Guarded means that a policy depends on the waypoint, so there is no other way.
 	Guarded bool
+
+	targeted bool // by a policy that names the object itself
 }
 
 // Passage returns the way to a Service, a ServiceEntry or a pod. The namespace
@@ -45,7 +47,8 @@ func (p *Policies) Passage(object metav1.Object, namespace *corev1.Namespace, tr
 	if _, custom := object.(*unstructured.Unstructured); custom {
 		kind = "ServiceEntry"
 	}
-	way.Guarded = traffic == waypoint.Service && p.targeted[target{kind, object.GetNamespace(), object.GetName()}]
+	way.targeted = traffic == waypoint.Service && p.targeted[target{kind, object.GetNamespace(), object.GetName()}]
+	way.Guarded = way.targeted
 	name, asked := waypoint.Of(object, namespace)
 	if !asked {
 		return way
