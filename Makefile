@@ -4,6 +4,7 @@ export CGO_ENABLED := 0
 BIN  := $(CURDIR)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+CSI_SANITY := github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0
 CRI_TOOLS := sigs.k8s.io/cri-tools@v1.37.0
 NODE_SCENARIOS := Test(Twin|Proa)/^(node_|pod_|probe|stream|autoscaling|debug|environment|graceful_stop|isolation|resize|restarts)
 # Tests find their programs here, and only their binaries run as root.
@@ -11,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway test-programs clean
+.PHONY: build demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -24,13 +25,14 @@ test: test-programs
 	$(GO_TEST) ./...
 
 test-programs: build
-	go build -ldflags='-s -w' -o bin/ ./examples/hello ./e2e/tester
+	go build -ldflags='-s -w' -o bin/ ./examples/hello ./e2e/tester ./e2e/csidriver
 	scripts/fetch-test-programs bin/tools
 
 lint: bin/golangci-lint
 	bin/golangci-lint run ./...
 	go vet ./...
 	cd e2e/operator && $(BIN)/golangci-lint run ./... && go vet ./...
+	cd e2e/peers && $(BIN)/golangci-lint run ./... && go vet ./...
 	cd e2e/gatewayapi && $(BIN)/golangci-lint run ./... && go vet ./...
 
 bin/golangci-lint:
@@ -44,6 +46,11 @@ critest: test-programs bin/critest
 bin/critest:
 	go mod download $(CRI_TOOLS)
 	go test -C "$$(go env GOMODCACHE)/$(CRI_TOOLS)" -c -vet=off -o $(BIN)/critest ./cmd/critest
+
+# kubernetes-csi's sanity suite, on the driver that the storage scenarios use.
+csi-sanity: test-programs
+	GOBIN=$(BIN) go install $(CSI_SANITY)
+	go test -count=1 -exec '$(SUDO) env $(TEST_ENV) CSI_SANITY=1' -v ./e2e -run TestLocal/csi_sanity
 
 # The runtime's tests and the node's scenarios, in an emulated guest with cgroup v2, SELinux and AppArmor.
 test-cgroup2: test-programs
@@ -63,6 +70,7 @@ twin: test-programs
 clients: PROA_TOOLS ?= $(HOME)/.cache/proa-tools
 clients: test-programs
 	go build -C e2e/operator -ldflags='-s -w' -o $(BIN)/ .
+	go build -C e2e/peers -ldflags='-s -w' -o $(BIN)/ ./...
 	$(SUDO) env "PATH=$(TEST_PATH)" scripts/fetch-clients $(PROA_TOOLS)
 	$(GO_TEST) ./e2e -run 'TestClients/$(ONLY)' -clients $(PROA_TOOLS)
 

@@ -145,6 +145,13 @@ func (a *assembly) admission(ctx context.Context) admission.Interface {
 		Pod: func(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
 			return kinds.Get[*corev1.Pod](ctx, a.registry, namespace, name)
 		},
+		Volume: func(ctx context.Context, namespace, name string) (*corev1.PersistentVolume, error) {
+			claim, err := a.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+			if err != nil {
+				return nil, err
+			}
+			return a.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		},
 		Driver: func(ctx context.Context, name string) (*storagev1.CSIDriver, error) {
 			return a.client.StorageV1().CSIDrivers().Get(ctx, name, metav1.GetOptions{})
 		},

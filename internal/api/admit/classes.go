@@ -10,9 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
+	helpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/kinds"
+	"cluster.local/proa/internal/storage"
 )
 
 // classes gives claims and Ingresses the default class, if they name none.
@@ -21,7 +23,7 @@ type classes struct{ registry *kinds.Registry }
 func (c classes) admit(ctx context.Context, a admission.Attributes) error {
 	if claim, ok := created[*corev1.PersistentVolumeClaim](a); ok && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) {
 		all, err := kinds.List[*storagev1.StorageClass](ctx, c.registry, "")
-		claim.Spec.StorageClassName = newestDefault(all, "storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+		claim.Spec.StorageClassName = storage.DefaultClass(all)
 		return err
 	}
 	if ingress, ok := created[*networkingv1.Ingress](a); ok && ingress.Spec.IngressClassName == nil && !metav1.HasAnnotation(ingress.ObjectMeta, "kubernetes.io/ingress.class") {
@@ -32,11 +34,11 @@ func (c classes) admit(ctx context.Context, a admission.Attributes) error {
 	return nil
 }
 
-// newestDefault returns the name of the newest class that one of the annotations marks.
-func newestDefault[T metav1.Object](all []T, annotations ...string) (name *string) {
+// newestDefault returns the name of the newest class that an annotation marks.
+func newestDefault[T metav1.Object](all []T, annotation string) (name *string) {
 	var newest metav1.Time
 	for _, class := range all {
-		marked := slices.ContainsFunc(annotations, func(key string) bool { return class.GetAnnotations()[key] == "true" })
+		marked := class.GetAnnotations()[annotation] == "true"
 		if made := class.GetCreationTimestamp(); marked && (name == nil || newest.Before(&made)) {
 			name, newest = new(class.GetName()), made
 		}
@@ -53,7 +55,7 @@ func (c classes) checkGrowth(ctx context.Context, a admission.Attributes) error 
 	}
 	all, err := kinds.List[*storagev1.StorageClass](ctx, c.registry, "")
 	if err == nil && !slices.ContainsFunc(all, func(class *storagev1.StorageClass) bool {
-		return class.Name == ptr.Deref(old.Spec.StorageClassName, "") && ptr.Deref(class.AllowVolumeExpansion, false)
+		return class.Name == helpers.GetPersistentVolumeClaimClass(old) && ptr.Deref(class.AllowVolumeExpansion, false)
 	}) {
 		return admission.NewForbidden(a, errors.New("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize"))
 	}

@@ -25,6 +25,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/token"
+	"cluster.local/proa/internal/storage"
 )
 
 // A Restriction is the admission step that keeps a node's writes to its own
@@ -33,6 +34,8 @@ type Restriction struct {
 	// Pod and Driver return objects as they are now.
 	Pod    func(ctx context.Context, namespace, name string) (*corev1.Pod, error)
 	Driver func(ctx context.Context, name string) (*storagev1.CSIDriver, error)
+	// Volume returns the volume that a claim is bound to.
+	Volume func(ctx context.Context, namespace, claim string) (*corev1.PersistentVolume, error)
 	// Policy can grant a node tokens for further audiences.
 	Policy authorizer.UnconditionalAuthorizer
 }
@@ -206,10 +209,32 @@ func (r Restriction) checkToken(ctx context.Context, node string, a admission.At
 	return nil
 }
 
+// driverOf returns the CSI driver of a pod's volume, or "".
+func (r Restriction) driverOf(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) string {
+	var volume *corev1.PersistentVolume
+	var err error
+	switch claim := storage.ClaimName(pod, v); {
+	case v.CSI != nil:
+		return v.CSI.Driver
+	case storage.Migrated(v):
+		volume, err = storage.TranslateInline(pod, v)
+	case claim == "":
+		return ""
+	default:
+		if volume, err = r.Volume(ctx, pod.Namespace, claim); err == nil {
+			volume, err = storage.Translate(volume)
+		}
+	}
+	if err != nil || volume.Spec.CSI == nil {
+		return ""
+	}
+	return volume.Spec.CSI.Driver
+}
+
 func (r Restriction) needsAudience(ctx context.Context, pod *corev1.Pod, audience string) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		if v.CSI != nil {
-			driver, err := r.Driver(ctx, v.CSI.Driver)
+		if name := r.driverOf(ctx, pod, &v); name != "" {
+			driver, err := r.Driver(ctx, name)
 			return err == nil && slices.ContainsFunc(driver.Spec.TokenRequests, func(t storagev1.TokenRequest) bool { return t.Audience == audience })
 		}
 		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(source corev1.VolumeProjection) bool {

@@ -3,6 +3,8 @@ package nodeauth
 import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/storage"
 )
 
 // The resources that a pod can refer to.
@@ -89,6 +91,8 @@ func (u *uses) addVolume(pod *corev1.Pod, v *corev1.Volume) {
 		u.add(claims, pod.Name+"-"+v.Name)
 	case v.CSI != nil:
 		u.addSecret(v.CSI.NodePublishSecretRef)
+	case v.AzureFile != nil:
+		u.add(secrets, v.AzureFile.SecretName)
 	case v.ISCSI != nil:
 		u.addSecret(v.ISCSI.SecretRef)
 	case v.FlexVolume != nil:
@@ -106,6 +110,9 @@ func (u *uses) addVolume(pod *corev1.Pod, v *corev1.Volume) {
 
 // mountSecrets lists the Secrets that a node needs to mount a volume.
 func mountSecrets(volume *corev1.PersistentVolume) []*corev1.SecretReference {
+	if translated, err := storage.Translate(volume); err == nil {
+		volume = translated
+	}
 	switch source := volume.Spec; {
 	case source.CSI != nil:
 		return []*corev1.SecretReference{source.CSI.NodeStageSecretRef, source.CSI.NodePublishSecretRef, source.CSI.NodeExpandSecretRef}

@@ -93,7 +93,6 @@ func (p *Policy) addComponentRoles() {
 		allow(change, networking, "ingresses/status"),
 		allow("create", core, "namespaces"),
 		allow("create update delete", core, "serviceaccounts services"), allow("create update delete", "apps", "deployments"),
-		allow("create", authentication, "tokenreviews"),
 	}, "system:proa:gateway")
 
 	p.add("system:auth-delegator", reviewCallers())

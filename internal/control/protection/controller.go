@@ -10,8 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/storage"
 )
 
 // Claims returns the controller for PersistentVolumeClaims.
@@ -23,7 +25,9 @@ func Claims(shared informers.SharedInformerFactory, client kubernetes.Interface)
 		Name: "pvc-protection-controller",
 		Watches: []loop.Watch{
 			loop.On(claims.Informer(), loop.Self[*corev1.PersistentVolumeClaim]),
-			loop.OnChange(shared.Core().V1().Pods().Informer(), func(_, _ *corev1.Pod) bool { return false }, claimsOf),
+			loop.OnChange(shared.Core().V1().Pods().Informer(), func(before, after *corev1.Pod) bool {
+				return holds(before) && !holds(after) || before.UID != after.UID
+			}, claimsOf),
 		},
 		Plan: func(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
 			claim, err := lister.PersistentVolumeClaims(pass.Key.Namespace).Get(pass.Key.Name)
@@ -33,7 +37,7 @@ func Claims(shared informers.SharedInformerFactory, client kubernetes.Interface)
 			// From the API itself: a cache may not have the newest pod yet.
 			pods, err := client.CoreV1().Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
 			if err != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-				return pod.Spec.NodeName != "" && slices.Contains(claimsOf(&pod), pass.Key)
+				return holds(&pod) && slices.Contains(claimsOf(&pod), pass.Key)
 			}) {
 				return nil, err
 			}
@@ -61,12 +65,16 @@ func Volumes(shared informers.SharedInformerFactory) loop.Controller {
 }
 
 func claimsOf(pod *corev1.Pod) (keys []loop.Key) {
-	for _, volume := range pod.Spec.Volumes {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			keys = append(keys, loop.Key{Namespace: pod.Namespace, Name: claim.ClaimName})
-		}
+	for _, name := range storage.ClaimNames(pod) {
+		keys = append(keys, loop.Key{Namespace: pod.Namespace, Name: name})
 	}
 	return keys
+}
+
+// holds tells whether a pod may have its claims mounted. One that only finalizers
+// keep has not, and may be waiting for a claim that it owns to go.
+func holds(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && (pod.DeletionTimestamp == nil || ptr.Deref(pod.DeletionGracePeriodSeconds, 1) != 0)
 }
 
 func held(obj loop.Object, finalizer string) bool {

@@ -11,9 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"cluster.local/proa/internal/node/csi"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/node/volume"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/storage"
 )
 
 const (
@@ -263,7 +265,11 @@ func (w *worker) refreshVolumes(ctx context.Context, pod *corev1.Pod, now time.T
 }
 
 func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*apiPatience)
+	patience := 3 * apiPatience
+	if storage.HasExternal(pod) {
+		patience = csi.Patience
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	due, err := w.volumes.Prepare(ctx, pod)
 	if err != nil {

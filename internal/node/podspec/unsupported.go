@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"cluster.local/proa/internal/storage"
 )
 
 // Warnings names the fields of a pod that a node accepts but cannot act on.
@@ -42,12 +44,9 @@ func unsupported(spec *corev1.PodSpec) (fields []string) {
 				refuse("projected clusterTrustBundle", source.ClusterTrustBundle != nil)
 				refuse("projected podCertificate", source.PodCertificate != nil)
 			}
-		case v.ConfigMap == nil && v.Secret == nil && v.DownwardAPI == nil && v.HostPath == nil && v.Image == nil:
+		case v.ConfigMap == nil && v.Secret == nil && v.DownwardAPI == nil && v.HostPath == nil && v.Image == nil && !storage.External(&v):
 			refuse(fmt.Sprintf("the type of volume %q", v.Name), true)
 		}
-	}
-	for c := range Containers(spec) {
-		refuse("volumeDevices", len(c.VolumeDevices) > 0)
 	}
 	return fields
 }

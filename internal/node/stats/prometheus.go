@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"context"
 	"net/http"
 	"runtime"
 	"strings"
@@ -74,10 +75,27 @@ func (p *page) addStart(of prometheus.Labels, c statsapi.ContainerStats) {
 	}
 }
 
-func nodeMetrics(node string, pods []Pod) *page {
+// addClaims adds the pod's claims that no pod before it has.
+func (p *page) addClaims(ctx context.Context, pod Pod, seen map[statsapi.PVCReference]bool) {
+	for _, v := range pod.External(ctx, pod.Pod) {
+		if v.PVCRef == nil || seen[*v.PVCRef] {
+			continue
+		}
+		seen[*v.PVCRef] = true
+		const prefix = "kubelet_volume_stats_"
+		p.addKnown(prometheus.Labels{"namespace": v.PVCRef.Namespace, "persistentvolumeclaim": v.PVCRef.Name}, map[string]*uint64{
+			prefix + "capacity_bytes": v.CapacityBytes, prefix + "available_bytes": v.AvailableBytes, prefix + "used_bytes": v.UsedBytes,
+			prefix + "inodes": v.Inodes, prefix + "inodes_free": v.InodesFree, prefix + "inodes_used": v.InodesUsed,
+		})
+	}
+}
+
+func nodeMetrics(ctx context.Context, node string, pods []Pod) *page {
 	p := &page{more: []prometheus.Collector{collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}}
 	running, states := 0, map[string]float64{"running": 0, "exited": 0}
+	claims := map[statsapi.PVCReference]bool{}
 	for _, pod := range pods {
+		p.addClaims(ctx, pod, claims)
 		before := states["running"]
 		for _, status := range podspec.Statuses(pod.Pod) {
 			if status.State.Running != nil {

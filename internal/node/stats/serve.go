@@ -24,7 +24,9 @@ func (c *Collector) Register(mux *http.ServeMux) {
 			reply(w, summary)
 		}
 	})
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { nodeMetrics(c.NodeName, c.Pods()).ServeHTTP(w, r) })
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		nodeMetrics(r.Context(), c.NodeName, c.Pods()).ServeHTTP(w, r)
+	})
 	mux.HandleFunc("GET /metrics/resource", func(w http.ResponseWriter, r *http.Request) {
 		if summary, ok := c.measure(w, r, false); ok {
 			resourceMetrics(summary).ServeHTTP(w, r)

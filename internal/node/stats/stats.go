@@ -34,6 +34,8 @@ type Pod struct {
 	Runtime Runtime
 	// Volumes are the folders that the node made for it, by name.
 	Volumes map[string]string
+	// External measures the volumes that are kept elsewhere.
+	External func(context.Context, *corev1.Pod) []statsapi.VolumeStats
 }
 
 // A Collector measures one node.
@@ -95,6 +97,7 @@ func (c *Collector) Summary(ctx context.Context, disks bool) (*statsapi.Summary,
 			measured := podStats(pod.Pod, r.sandboxes[uid], r.containers[uid], counters)
 			if disks {
 				addDisk(&measured, c.Disk(ctx, pod), node.Fs)
+				measured.VolumeStats = append(measured.VolumeStats, pod.External(ctx, pod.Pod)...)
 			}
 			summary.Pods = append(summary.Pods, measured)
 		}

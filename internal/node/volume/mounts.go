@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/storage"
 )
 
 // A Run is one start of a container, with what its mounts depend on.
@@ -88,6 +89,15 @@ func (s *Set) mount(pod *corev1.Pod, run Run, i int) (*cri.Mount, error) {
 		return mount, nil
 	}
 	mount.HostPath, mount.SelinuxRelabel, mount.Propagation = s.path(v), v.HostPath == nil, propagations[ptr.Deref(m.MountPropagation, "")]
+	if storage.External(&v) {
+		p, err := s.placement(v.Name)
+		if err != nil {
+			return nil, err
+		} else if p.Block {
+			return nil, fmt.Errorf("the volume %q has volumeMode Block, so it belongs in volumeDevices", v.Name)
+		}
+		mount.HostPath, mount.SelinuxRelabel, mount.Readonly = p.Path, p.Relabel, m.ReadOnly || p.ReadOnly
+	}
 	mount.RecursiveReadOnly = run.Features.RecursiveReadOnly && ptr.Deref(m.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled
 	if sub != "" {
 		pinned := filepath.Join(s.disk, "volume-subpaths", run.Container.Name, strconv.Itoa(i))

@@ -78,10 +78,7 @@ func (s *Set) project(ctx context.Context, pod *corev1.Pod, v corev1.Volume) (ma
 }
 
 func (s *Set) addKeys(ctx context.Context, p projection, src source, items []corev1.KeyToPath, optional *bool) error {
-	if !s.watched[src] {
-		s.watched[src] = true
-		s.sources.join(src, s)
-	}
+	s.follow(src)
 	data, err := src.read(ctx, s.client)
 	lenient := ptr.Deref(optional, false)
 	if err != nil && (!lenient || !apierrors.IsNotFound(err)) {

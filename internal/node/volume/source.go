@@ -15,9 +15,10 @@ import (
 const (
 	configMaps = "configmaps"
 	secrets    = "secrets"
+	claims     = "persistentvolumeclaims"
 )
 
-// A source is a ConfigMap or a Secret.
+// A source is a ConfigMap or a Secret. A claim is one too, but is only watched.
 type source struct{ resource, namespace, name string }
 
 // read asks the API itself, so a pod never starts with older data than its
@@ -58,6 +59,14 @@ type sourceWatch struct {
 	stop  func()
 }
 
+// follow must be called with s.mu held.
+func (s *Set) follow(src source) {
+	if !s.watched[src] {
+		s.watched[src] = true
+		s.sources.join(src, s)
+	}
+}
+
 func (w *sourceWatches) join(src source, user *Set) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,8 +91,11 @@ func (w *sourceWatches) leave(src source, user *Set) {
 
 func (w *sourceWatches) start(src source) (stop func()) {
 	var kind runtime.Object = &corev1.ConfigMap{}
-	if src.resource == secrets {
+	switch src.resource {
+	case secrets:
 		kind = &corev1.Secret{}
+	case claims:
+		kind = &corev1.PersistentVolumeClaim{}
 	}
 	notify := func() {
 		w.mu.Lock()

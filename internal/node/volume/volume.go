@@ -2,7 +2,7 @@
 //
 // Secrets and tokens are kept in memory and never reach the disk. The files of
 // a volume change together or not at all. No path that a pod names leads out
-// of its volume.
+// of its volume. Removing a pod's volumes deletes no file that is kept elsewhere.
 package volume
 
 import (
@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,15 +22,18 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/storage"
 )
 
 // A Manager keeps the volumes of a node's pods.
 type Manager struct {
+	External
 	diskDir, memoryDir string
 	client             kubernetes.Interface
 	node               podspec.Node
 	sources            sourceWatches
 	choosingUsers      sync.Mutex
+	choosingHolder     sync.Mutex
 }
 
 // NewManager returns a manager that keeps a folder for each pod in diskDir, and
@@ -54,16 +59,17 @@ type Set struct {
 	disk, memory string
 	changed      func()
 
-	mu      sync.Mutex
-	watched map[source]bool
-	tokens  map[string]token // by volume and path
+	mu       sync.Mutex
+	watched  map[source]bool
+	tokens   map[string]token     // by volume and path
+	renewals map[string]time.Time // when a driver is to be called again
 }
 
 // For returns a pod's volumes. changed is called when Prepare has new work.
 func (m *Manager) For(pod types.UID, changed func()) *Set {
 	return &Set{
 		Manager: m, disk: filepath.Join(m.diskDir, string(pod)), memory: filepath.Join(m.memoryDir, string(pod)),
-		changed: changed, watched: map[source]bool{}, tokens: map[string]token{},
+		changed: changed, watched: map[source]bool{}, tokens: map[string]token{}, renewals: map[string]time.Time{},
 	}
 }
 
@@ -78,10 +84,12 @@ func (s *Set) Prepare(ctx context.Context, pod *corev1.Pod) (due time.Time, err 
 			err = cmp.Or(err, fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.Name, failure))
 		}
 	}
+	times := slices.Collect(maps.Values(s.renewals))
 	for _, t := range s.tokens {
-		if due.IsZero() || t.renew.Before(due) {
-			due = t.renew
-		}
+		times = append(times, t.renew)
+	}
+	if len(times) > 0 {
+		due = slices.MinFunc(times, time.Time.Compare)
 	}
 	return due, err
 }
@@ -94,6 +102,8 @@ func (s *Set) prepare(ctx context.Context, pod *corev1.Pod, v corev1.Volume) err
 		return s.prepareEmptyDir(s.path(v), pod, v.EmptyDir)
 	case v.Image != nil:
 		return nil // the runtime mounts it
+	case storage.External(&v):
+		return s.prepareExternal(ctx, pod, &v)
 	}
 	files, err := s.project(ctx, pod, v)
 	if err != nil {
@@ -127,13 +137,18 @@ func (s *Set) Folders(pod *corev1.Pod) map[string]string {
 }
 
 // Remove deletes the pod's volumes. No container may be using them.
-func (s *Set) Remove() error {
+func (s *Set) Remove(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for src := range s.watched {
 		s.sources.leave(src, s)
 	}
 	clear(s.watched)
+	if s.CSI != nil {
+		if err := s.CSI.UnmountAll(ctx, s.disk); err != nil {
+			return err
+		}
+	}
 	// What is mounted here may be a host path, whose files are not ours to delete.
 	if err := unmountBelow(s.disk); err != nil {
 		return err

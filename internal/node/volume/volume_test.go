@@ -58,7 +58,7 @@ func TestSubPathsStayInsideAndRemoveSparesTheHostsFiles(t *testing.T) {
 			t.Errorf("subPath %q gave %v, want allowed = %v", test.sub, err, test.allowed)
 		}
 	}
-	if err := set.Remove(); err != nil {
+	if err := set.Remove(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := os.Stat(precious); err != nil {
@@ -84,7 +84,7 @@ func TestAVolumeOfHugePagesNeedsARequestForItsSize(t *testing.T) {
 		if (err == nil) != allowed || allowed && (mounted.Type != unix.HUGETLBFS_MAGIC || mounted.Bsize != 2<<20) {
 			t.Errorf("%s gives %v and a file system of type %x, want allowed = %v", medium, err, mounted.Type, allowed)
 		}
-		if err := set.Remove(); err != nil {
+		if err := set.Remove(t.Context()); err != nil {
 			t.Error(err)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"cluster.local/proa/internal/node/criclient"
 	"cluster.local/proa/internal/node/gate"
 	"cluster.local/proa/internal/node/image"
+	"cluster.local/proa/internal/node/nodedisk"
 	"cluster.local/proa/internal/node/runtime"
 	"cluster.local/proa/internal/node/streams"
 	"cluster.local/proa/internal/version"
@@ -54,6 +55,7 @@ func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, netwo
 		ClusterDNS: DNSAddresses(w.ServiceCIDRs)[:1], ClusterDomain: Domain, ResolvConf: w.ResolvConf,
 		RootDir: "/var/lib/kubelet", RunDir: RunDir + "/volumes", LogDir: "/var/log", Version: version.Kubernetes,
 		Runtime: containers, ImportedSatisfiesAlways: local, ImageChanges: images.Changes, Network: network.ready, CompletePod: completePod,
+		Disk: nodedisk.Folder(filepath.Join(w.DataDir, "volumes")),
 	}
 	if err := w.wireExternalRuntimes(&cfg, network); err != nil {
 		return Node{}, err
@@ -65,6 +67,7 @@ func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, netwo
 	endpoints := http.NewServeMux()
 	streams.Register(endpoints, pods)
 	pods.Stats().Register(endpoints)
+	cfg.Disk.Register(endpoints)
 	listener, err := net.Listen("tcp", fmt.Sprint(":", endpointsPort))
 	if err != nil {
 		return Node{}, err

@@ -21,6 +21,7 @@ import (
 	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/control/serviceaccount"
 	"cluster.local/proa/internal/mesh/controlplane"
+	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
 )
 
@@ -80,7 +81,8 @@ func (w *wiring) wireMeshControl() error {
 	if err := errors.Join(clientErr, istioErr); err != nil {
 		return err
 	}
-	cfg := controlplane.Config{PKIDir: w.pkiDir(), RunDir: node.RunDir, NodeName: w.Node.Name, Domain: node.Domain}
+	root := func() (*pki.Authority, error) { return pki.LoadOrCreateAuthority(w.pkiDir(), "mesh-ca") }
+	cfg := controlplane.Config{Name: w.Node.Name, Root: root, RunDir: node.RunDir, Domain: node.Domain, Routes: w.gateways}
 	w.mesh = controlplane.New(cfg, client, istio, w.api.Informers(), w.LogFor("mesh"))
 	w.Add("mesh control", w.mesh.Run)
 	return nil

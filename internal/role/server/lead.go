@@ -103,7 +103,7 @@ func (t *term) tell(roster store.Roster) {
 // lead runs the controllers until ctx ends. They and their informers are new, so
 // they begin from the store as it is and nothing of them outlasts the term.
 func (w *wiring) lead(ctx context.Context, t *term) error {
-	own := &wiring{Config: w.Config, ca: w.ca, gateways: w.gateways, api: access{w.api.Server, w.api.NewInformers()}, Set: parts.Set{Log: w.Log}}
+	own := &wiring{Config: w.Config, ca: w.ca, gateways: w.gateways, endpoints: w.endpoints, api: access{w.api.Server, w.api.NewInformers()}, Set: parts.Set{Log: w.Log}}
 	if err := own.wireControllers(); err != nil {
 		return err
 	}

@@ -21,12 +21,13 @@ func (w *wiring) wireNode() error {
 	wired, err := node.Wire(w.Node, node.Cluster{
 		Client: client, MeshClient: client, Informers: w.api.Informers(), Certificate: certificate, CAs: w.ca.Pool(),
 	}, &w.Set)
-	w.metrics = metrics.Handler(func(name string) http.RoundTripper {
+	w.endpoints = func(name string) http.RoundTripper {
 		if name != w.Node.Name {
 			return w.hub.Endpoints(name)
 		}
 		return metrics.Direct(wired.Endpoints)
-	}, w.api.Informers())
+	}
+	w.metrics = metrics.Handler(w.endpoints, w.api.Informers())
 	if err != nil || w.store == join.Lone {
 		return err
 	}

@@ -71,8 +71,8 @@ type wiring struct {
 	ca  *pki.Authority
 	api access
 	parts.Set
-	gateways      *gateway.Control
-	waypointAsked <-chan struct{}
+	gateways  *gateway.Control
+	endpoints func(node string) http.RoundTripper // nil for a node that is out of reach
 
 	state      *join.State
 	store      string // as the state had it at the start
@@ -162,7 +162,7 @@ func (w *wiring) wireAPI() error {
 	if err == nil && w.store == join.Embedded {
 		cfg.Peering, err = w.peering()
 	}
-	if err == nil && w.Node.Relay == "" { // A local cluster has one that leads to its relay.
+	if err == nil && (w.Node.Relay == "" || w.Node.ExternalCloud()) { // A local cluster has one that leads to its relay, which a static pod cannot use.
 		err = WriteKubeconfig(w.ca, filepath.Join(w.Node.DataDir, KubeconfigFile), "proa", cfg.Advertise.String())
 	}
 	if err != nil {
