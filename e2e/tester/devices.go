@@ -15,6 +15,7 @@ import (
 )
 
 // A devicePlugin gives a container /dev/ID for each device, and their IDs in $DEVICES.
+// With $CDI_KIND it leaves the nodes to the CDI devices of that kind.
 type devicePlugin struct {
 	pluginapi.UnimplementedDevicePluginServer
 	count int
@@ -40,6 +41,10 @@ func (devicePlugin) Allocate(_ context.Context, r *pluginapi.AllocateRequest) (*
 	for _, c := range r.ContainerRequests {
 		setup := &pluginapi.ContainerAllocateResponse{Envs: map[string]string{"DEVICES": strings.Join(c.DevicesIds, ",")}}
 		for _, id := range c.DevicesIds {
+			if kind := os.Getenv("CDI_KIND"); kind != "" {
+				setup.CdiDevices = append(setup.CdiDevices, &pluginapi.CDIDevice{Name: kind + "=" + id})
+				continue
+			}
 			setup.Devices = append(setup.Devices, &pluginapi.DeviceSpec{ContainerPath: "/dev/" + id, HostPath: "/dev/zero", Permissions: "r"})
 		}
 		answer.ContainerResponses = append(answer.ContainerResponses, setup)

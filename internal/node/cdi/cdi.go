@@ -5,6 +5,7 @@ package cdi
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -40,8 +41,8 @@ func Resolve(dirs, names []string) (edits specs.ContainerEdits, err error) {
 			if slices.Contains(added, more) {
 				continue
 			}
-			if err := check(more); err != nil {
-				return edits, fmt.Errorf("the CDI device %q, in %s: %w", name, d.files[0], err)
+			if len(more.NetDevices) > 0 || more.IntelRdt != nil {
+				return edits, fmt.Errorf("the CDI device %q, in %s: proa does not support netDevices or intelRdt", name, d.files[0])
 			}
 			added = append(added, more)
 			edits.Env, edits.DeviceNodes = append(edits.Env, more.Env...), append(edits.DeviceNodes, more.DeviceNodes...)
@@ -85,14 +86,18 @@ func read(file string) (*specs.Spec, error) {
 	if err := yaml.UnmarshalStrict(bytes.TrimPrefix(data, []byte("\ufeff")), &spec); err != nil {
 		return nil, err
 	}
-	return &spec, specs.ValidateVersion(&spec)
+	err = check(&spec.ContainerEdits)
+	for i := range spec.Devices {
+		err = cmp.Or(err, check(&spec.Devices[i].ContainerEdits))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &spec, specs.ValidateVersion(&spec) // which panics at an empty item
 }
 
-// check refuses what is malformed, and what Resolve would drop.
 func check(edits *specs.ContainerEdits) error {
 	switch {
-	case len(edits.NetDevices) > 0 || edits.IntelRdt != nil:
-		return errors.New("proa does not support netDevices or intelRdt")
 	case slices.ContainsFunc(edits.Env, func(variable string) bool { return strings.IndexByte(variable, '=') <= 0 }):
 		return errors.New("each item of env must be NAME=VALUE")
 	case slices.ContainsFunc(edits.DeviceNodes, func(d *specs.DeviceNode) bool { return d == nil || d.Path == "" }):
