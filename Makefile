@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway test-programs clean
+.PHONY: build demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -32,6 +32,7 @@ lint: bin/golangci-lint
 	bin/golangci-lint run ./...
 	go vet ./...
 	cd e2e/operator && $(BIN)/golangci-lint run ./... && go vet ./...
+	cd e2e/grpcxds && $(BIN)/golangci-lint run ./... && go vet ./...
 	cd e2e/peers && $(BIN)/golangci-lint run ./... && go vet ./...
 	cd e2e/gatewayapi && $(BIN)/golangci-lint run ./... && go vet ./...
 
@@ -70,6 +71,7 @@ twin: test-programs
 clients: PROA_TOOLS ?= $(HOME)/.cache/proa-tools
 clients: test-programs
 	go build -C e2e/operator -ldflags='-s -w' -o $(BIN)/ .
+	go build -C e2e/grpcxds -ldflags='-s -w' -o $(BIN)/ .
 	go build -C e2e/peers -ldflags='-s -w' -o $(BIN)/ ./...
 	$(SUDO) env "PATH=$(TEST_PATH)" scripts/fetch-clients $(PROA_TOOLS)
 	$(GO_TEST) ./e2e -run 'TestClients/$(ONLY)' -clients $(PROA_TOOLS)
@@ -103,6 +105,11 @@ bench-gateway: build
 # The node proxy beside a pair of HAProxy doing mutual TLS. About five minutes.
 bench-mesh: test-programs
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/mesh $(BIN)
+
+# A change on its way to 2,000 simulated proxies.
+bench-xds: build
+	go build -o bin/ ./bench/xds
+	bin/xds $(BIN)
 
 clean:
 	rm -rf bin

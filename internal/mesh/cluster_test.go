@@ -35,6 +35,7 @@ import (
 	"cluster.local/proa/internal/network/policy/verdict"
 	"cluster.local/proa/internal/network/service"
 	"cluster.local/proa/internal/nstest"
+	"cluster.local/proa/internal/pki"
 	_ "cluster.local/proa/internal/role/proxy"
 )
 
@@ -99,7 +100,7 @@ func (c *cluster) start() {
 	services := service.New(service.Config{
 		NodeIPs: c.Config.NodeIPs, ServiceCIDRs: c.Config.ServiceCIDRs, ClusterCIDRs: c.Config.ClusterCIDRs, PodCIDRs: c.Config.PodCIDRs,
 	}, factory, log)
-	control := controlplane.New(controlplane.Config{PKIDir: c.dir, RunDir: c.dir, NodeName: "node", Domain: "cluster.local"}, c.api, c.istio, factory, log)
+	control := controlplane.New(controlplane.Config{Root: func() (*pki.Authority, error) { return pki.LoadOrCreateAuthority(c.dir, "mesh-ca") }, RunDir: c.dir, Name: "node", Domain: "cluster.local"}, c.api, c.istio, factory, log)
 	cfg := enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR), DNS: dnsIP}
 	runs := []func(context.Context) error{services.Run, control.Run}
 	if c.enforces {

@@ -51,7 +51,9 @@ func LoadOrCreateAuthority(dir, name string) (*Authority, error) {
 	path := filepath.Join(dir, name+".pem")
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if data, err = newAuthorityPEM(name); err == nil {
+		var cert, key []byte
+		if cert, key, err = NewAuthority(name); err == nil {
+			data = slices.Concat(cert, key)
 			err = writeSecret(path, data)
 		}
 	}
@@ -74,10 +76,11 @@ func ParseAuthority(certPEM, keyPEM []byte) (*Authority, error) {
 	return &Authority{pair: pair}, nil
 }
 
-func newAuthorityPEM(name string) ([]byte, error) {
+// NewAuthority makes a root for ParseAuthority.
+func NewAuthority(name string) (certPEM, keyPEM []byte, err error) {
 	key, err := newKey()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	now := time.Now()
 	template := &x509.Certificate{
@@ -90,10 +93,9 @@ func newAuthorityPEM(name string) ([]byte, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	certPEM, keyPEM, err := EncodePEM(tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})
-	return slices.Concat(certPEM, keyPEM), err
+	return EncodePEM(tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})
 }
 
 // CertPEM returns the certificate that peers should trust.

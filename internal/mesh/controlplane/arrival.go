@@ -2,19 +2,69 @@ package controlplane
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
-
-	"google.golang.org/grpc/peer"
+	"net/http"
+	"strings"
+	"time"
 )
+
+// maxAge, and up to as much again, bounds how long a revoked token is still sent changes.
+const maxAge = 15 * time.Minute
+
+func age() time.Duration { return maxAge + rand.N(maxAge) }
 
 // Accept takes a connection from the proxy of a node, whose identity the caller
 // has checked. The proxy is given certificates for that node's pods only.
 func (s *Server) Accept(ctx context.Context, conn net.Conn, node string) {
+	s.admit(ctx, arrival{conn, origin(node)})
+}
+
+// AcceptTLS takes the connections of a TLS listener, until it fails. Each call on them must bring a token.
+func (s *Server) AcceptTLS(ctx context.Context, listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		s.admit(ctx, aging{conn, time.AfterFunc(age(), func() { conn.Close() })})
+	}
+}
+
+func (s *Server) admit(ctx context.Context, conn net.Conn) {
+	s.wake()
 	select {
-	case s.arrivals <- arrival{conn, origin(node)}:
+	case s.arrivals <- conn:
 	case <-ctx.Done():
 		conn.Close()
 	}
+}
+
+// Serves tells whether a request is a call for ServeHTTP.
+func Serves(r *http.Request) bool {
+	return r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc")
+}
+
+// ServeHTTP takes a call that came over another server's TLS. It must bring a token: see also AsAdministrator.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.wake()
+	ctx, cancel := context.WithTimeout(r.Context(), age())
+	defer cancel()
+	select {
+	case <-s.loaded:
+		s.grpc.ServeHTTP(w, r.WithContext(ctx))
+	case <-ctx.Done():
+	}
+}
+
+type aging struct {
+	net.Conn
+	timer *time.Timer
+}
+
+func (a aging) Close() error {
+	a.timer.Stop()
+	return a.Conn.Close()
 }
 
 // An arrival is a connection whose address is its node, which gRPC passes on to each call.
@@ -30,29 +80,14 @@ type origin string
 func (origin) Network() string  { return "node" }
 func (o origin) String() string { return string(o) }
 
-// callingNode returns the node from which a call came.
-func callingNode(ctx context.Context) (node string, ok bool) {
-	caller, ok := peer.FromContext(ctx)
-	if !ok {
-		return "", false
-	}
-	from, ok := caller.Addr.(origin)
-	return string(from), ok
-}
-
 // A queue is the arrivals as a listener.
 type queue struct {
-	first    net.Conn // if set, accepted already and to be yielded again
-	arrivals <-chan arrival
+	arrivals <-chan net.Conn
 	ctx      context.Context
 	stop     context.CancelCauseFunc
 }
 
 func (q *queue) Accept() (net.Conn, error) {
-	if first := q.first; first != nil {
-		q.first = nil
-		return first, nil
-	}
 	select {
 	case next := <-q.arrivals:
 		return next, nil

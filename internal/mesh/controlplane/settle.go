@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/mesh/model"
-	"cluster.local/proa/internal/mesh/spiffe"
 )
 
 // settleTimeout bounds the wait for caches to catch up with the API.
@@ -76,21 +75,6 @@ func (v *view) hasPod(ctx context.Context, name cache.ObjectName, uid string) er
 		return errors.New("another pod has taken its name")
 	}
 	return errLagging
-}
-
-// entitled admits a node to the identities of its own pods.
-func (v *view) entitled(ctx context.Context, id spiffe.ID) error {
-	node, known := callingNode(ctx)
-	v.mu.Lock()
-	mesh := v.derived.mesh
-	v.mu.Unlock()
-	for _, pod := range indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, id.Namespace) {
-		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey] // which the node wrote itself
-		if known && !mirror && pod.Spec.NodeName == node && model.IsWorkload(pod) && mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName) == id {
-			return nil
-		}
-	}
-	return fmt.Errorf("no pod on node %s runs as %s", node, id)
 }
 
 // policyKind is one of Istio's kinds, live and cached.

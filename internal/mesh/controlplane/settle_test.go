@@ -92,7 +92,7 @@ func TestANodeGetsOnlyItsOwnPodsIdentities(t *testing.T) {
 		{"here", spiffe.New("other", "web"), false},
 		{"here", spiffe.ID{TrustDomain: "other", Namespace: "ns", ServiceAccount: "web"}, false},
 	} {
-		if err := v.entitled(peer.NewContext(context.Background(), &peer.Peer{Addr: origin(c.node)}), c.id); (err == nil) != c.want {
+		if err := (&Server{view: v}).entitled(peer.NewContext(context.Background(), &peer.Peer{Addr: origin(c.node)}), c.id); (err == nil) != c.want {
 			t.Errorf("node %s asks for %s: got %v", c.node, c.id, err)
 		}
 	}

@@ -2,11 +2,9 @@ package gateway
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,12 +19,17 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/mesh/reach"
+	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/mesh/wire"
+	"cluster.local/proa/internal/mesh/wire/xdspb"
 )
 
 // Settings are what the controller must know of its cluster.
 type Settings struct {
 	Domain string
 	Image  string // in which /proa is this program
+	Way    reach.Way
 }
 
 // Triggers returns the resources whose first object gives the controller work.
@@ -49,18 +52,25 @@ type Control struct {
 	shared   informers.SharedInformerFactory
 	log      *slog.Logger
 	latest   atomic.Pointer[edition]
+	wanted   chan struct{}
+	want     func()
 }
 
-// An edition is one outcome. It never changes.
+// An edition is one outcome.
 type edition struct {
+	world      world
 	actions    map[loop.Key][]loop.Action
-	configs    map[types.NamespacedName][]byte // a line of JSON; nil until the first compilation
+	configs    map[types.NamespacedName]*xdspb.Resource // nil until the first compilation
 	superseded chan struct{}
+
+	mu      sync.Mutex
+	clients map[viewpoint]func() *route.Config // those that have been asked for
 }
 
 // New returns a Control that has started nothing.
 func New(settings Settings, client kubernetes.Interface, custom dynamic.Interface, shared informers.SharedInformerFactory, log *slog.Logger) *Control {
-	c := &Control{settings: settings, client: client, custom: custom, shared: shared, log: log}
+	c := &Control{settings: settings, client: client, custom: custom, shared: shared, log: log, wanted: make(chan struct{})}
+	c.want = sync.OnceFunc(func() { close(c.wanted) })
 	c.latest.Store(&edition{superseded: make(chan struct{})})
 	return c
 }
@@ -86,22 +96,27 @@ func (c *Control) Run(ctx context.Context) error {
 	return err
 }
 
+// survive is deferred by what compiles. Proxies keep what they have, and the rest of the server is spared.
+func (c *Control) survive() {
+	if reason := recover(); reason != nil {
+		c.log.Error("compiling panicked", "reason", reason, "stack", string(debug.Stack()))
+	}
+}
+
 func (c *Control) publish(w world) {
-	defer func() { // Proxies keep what they have, and the rest of the server is spared.
-		if reason := recover(); reason != nil {
-			c.log.Error("compiling panicked", "reason", reason, "stack", string(debug.Stack()))
-		}
-	}()
+	defer c.survive()
 	result := compile(w, c.settings, metav1.Now())
-	next := &edition{actions: result.actions, configs: map[types.NamespacedName][]byte{}, superseded: make(chan struct{})}
+	next := &edition{
+		world: w, actions: result.actions, superseded: make(chan struct{}),
+		configs: map[types.NamespacedName]*xdspb.Resource{}, clients: map[viewpoint]func() *route.Config{},
+	}
 	for name, config := range result.configs {
-		data, err := json.Marshal(config)
+		unversioned, err := encodeRoutes(wire.GatewayRoutes, config)
 		if err != nil {
 			panic(err)
 		}
-		config.Version = fmt.Sprintf("%.8x", sha256.Sum256(data))
-		data, _ = json.Marshal(config) // as it just did
-		next.configs[name] = append(data, '\n')
+		config.Version = unversioned.Version
+		next.configs[name], _ = encodeRoutes(wire.GatewayRoutes, config) // as it just did
 	}
 	close(c.latest.Swap(next).superseded)
 }

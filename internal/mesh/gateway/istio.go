@@ -65,7 +65,11 @@ func (c *compiler) decorate(p *proxy) {
 	if p.isWaypoint() {
 		p.config.Telemetry.Peers = c.peers()
 	}
-	usage := istioroute.Extend(&p.config, self, istioroute.World{
+	c.noteUsage(p, istioroute.Extend(&p.config, self, c.istioWorld(p)))
+}
+
+func (c *compiler) istioWorld(p *proxy) istioroute.World {
+	return istioroute.World{
 		Domain:           c.Domain,
 		Mesh:             c.mesh,
 		VirtualServices:  istioroute.Decode[*networking.VirtualService](c.listIstio(kinds.VirtualServices)...),
@@ -86,8 +90,7 @@ func (c *compiler) decorate(p *proxy) {
 		Secret: func(namespace, name string) map[string][]byte {
 			return cmp.Or(get[*corev1.Secret](c.world, namespace, name), &corev1.Secret{}).Data
 		},
-	})
-	c.noteUsage(p, usage)
+	}
 }
 
 func (w world) tcpPorts(namespace, name string) (ports []uint16) {

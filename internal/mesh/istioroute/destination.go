@@ -166,6 +166,7 @@ func outlier(d *networking.OutlierDetection) *route.Outlier {
 // make the TLS that is asked for.
 func (c *compiler) originate(cluster *route.Cluster, settings *networking.ClientTLSSettings) bool {
 	mode := settings.GetMode()
+	cluster.Mutual = mode == networking.ClientTLSSettings_ISTIO_MUTUAL
 	if mode != networking.ClientTLSSettings_SIMPLE && mode != networking.ClientTLSSettings_MUTUAL {
 		return true
 	}

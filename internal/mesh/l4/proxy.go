@@ -100,7 +100,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		pods:        map[string]*pod{},
 		local:       map[netip.Addr]*pod{},
 	}
-	p.control = xds.NewClient(conn, []string{wire.AuthorizationType, wire.AddressType, wire.TrustType}, p.configure, log)
+	p.control = xds.NewClient(conn, Role, []xds.Key{{Type: wire.AuthorizationType}, {Type: wire.AddressType}, {Type: wire.TrustType}}, p.configure, log)
 	ctx, p.stop = context.WithCancelCause(ctx)
 	p.retiring, p.beginRetiring = context.WithCancel(context.Background())
 	var group errgroup.Group

@@ -23,6 +23,8 @@ type Cluster struct {
 	Forbidden []netip.Prefix `json:"forbidden,omitempty"`
 	// Names are those of which a server must prove one. They serve to compile TLS, and are not sent.
 	Names []string `json:"-"`
+	// Mutual says that a rule asks for the mesh's own TLS. It is not sent, since a proxy always has that.
+	Mutual bool `json:"-"`
 	// OriginalDestination dials the address that the client dialled.
 	OriginalDestination bool `json:"originalDestination,omitempty"`
 	// Protocol defaults to HTTP. gRPC requests use HTTP/2 whatever it says, and

@@ -1,42 +1,37 @@
 package xds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/local"
 
 	"cluster.local/proa/internal/mesh/wire/xdspb"
+	"cluster.local/proa/internal/version"
 )
 
-// retryDelay is the longest pause between tries to reach the control plane.
-const retryDelay = 200 * time.Millisecond
-
-// Dial returns a connection to the control plane's socket. Calls on it wait
-// while the control plane is away.
-func Dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socket,
-		grpc.WithTransportCredentials(local.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: retryDelay},
-			MinConnectTimeout: time.Minute,
-		}))
-}
+// The pause between streams grows from the first to the second while they bring nothing.
+const (
+	retryDelay   = 200 * time.Millisecond
+	longestDelay = 3 * time.Second
+)
 
 // A Client follows the control plane, across its restarts.
 type Client struct {
-	conn     grpc.ClientConnInterface
-	apply    func(Change)
-	log      *slog.Logger
-	versions map[string]map[string]string // by type and name; owned by Run
+	conn  grpc.ClientConnInterface
+	apply func(Change)
+	log   *slog.Logger
+	self  *xdspb.Node
+	names map[string][]string // by type
+
+	// Owned by Run.
+	versions map[string]map[string]string // by type and name
+	pause    time.Duration
 
 	mu      sync.Mutex
 	stream  grpc.ClientStream // nil until it has delivered every type
@@ -48,12 +43,14 @@ type barrier struct {
 	passed  chan error
 }
 
-// NewClient returns a client that calls apply with each change to resources of
-// the given types. The first call has them all.
-func NewClient(conn grpc.ClientConnInterface, types []string, apply func(Change), log *slog.Logger) *Client {
-	c := &Client{conn: conn, apply: apply, log: log, versions: map[string]map[string]string{}}
-	for _, typeURL := range types {
-		c.versions[typeURL] = map[string]string{}
+// NewClient returns a client, of a kind such as "gateway", that calls apply with
+// each change to the wanted resources. A key without a name stands for all of its
+// type. The first call has them all.
+func NewClient(conn grpc.ClientConnInterface, kind string, wanted []Key, apply func(Change), log *slog.Logger) *Client {
+	c := &Client{conn: conn, apply: apply, log: log, names: map[string][]string{}, versions: map[string]map[string]string{}}
+	c.self = describe("", map[string]string{kindKey: kind, versionKey: version.Proa()})
+	for _, key := range wanted {
+		c.names[key.Type], c.versions[key.Type] = append(c.names[key.Type], cmp.Or(key.Name, "*")), map[string]string{}
 	}
 	return c
 }
@@ -66,9 +63,10 @@ func (c *Client) Run(ctx context.Context) error {
 			return nil
 		}
 		c.log.Warn("control plane lost; keeping its last word", "err", err)
+		c.pause = min(c.pause+retryDelay, longestDelay)
 		select {
 		case <-ctx.Done():
-		case <-time.After(retryDelay):
+		case <-time.After(c.pause):
 		}
 	}
 }
@@ -124,16 +122,15 @@ func (c *Client) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer c.setStream(nil)
 	defer cancel()
-	stream, err := c.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName)
+	stream, err := open(ctx, c.conn, deltaStream)
 	if err != nil {
 		return err
 	}
 	unheard := map[string]bool{}
 	for typeURL, held := range c.versions {
 		unheard[typeURL] = true
-		if err := stream.SendMsg(&xdspb.DeltaDiscoveryRequest{TypeUrl: typeURL, InitialResourceVersions: held}); err != nil {
-			return err
-		}
+		// RecvMsg gives the reason for a failure.
+		_ = stream.SendMsg(&xdspb.DeltaDiscoveryRequest{Node: c.self, TypeUrl: typeURL, ResourceNamesSubscribe: c.names[typeURL], InitialResourceVersions: held})
 	}
 	var batch []*xdspb.DeltaDiscoveryResponse
 	for {
@@ -141,8 +138,12 @@ func (c *Client) follow(ctx context.Context) error {
 		if err := stream.RecvMsg(response); err != nil {
 			return err
 		}
-		if response.TypeUrl == barrierType {
+		switch response.TypeUrl {
+		case barrierType:
 			c.pass(response)
+			continue
+		case inventoryType:
+			c.list(stream)
 			continue
 		}
 		delete(unheard, response.TypeUrl)
@@ -153,7 +154,7 @@ func (c *Client) follow(ctx context.Context) error {
 			return err
 		}
 		c.setStream(stream)
-		batch = nil
+		batch, c.pause = nil, 0
 	}
 }
 
@@ -164,6 +165,18 @@ func (c *Client) pass(response *xdspb.DeltaDiscoveryResponse) {
 	for _, subject := range response.RemovedResources {
 		c.release(subject, errors.New("the control plane could not look the pod up; its log says why"))
 	}
+}
+
+func (c *Client) list(stream grpc.ClientStream) {
+	held := map[string]string{}
+	for typeURL, versions := range c.versions {
+		for name, version := range versions {
+			held[typeURL+" "+name] = version
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = stream.SendMsg(&xdspb.DeltaDiscoveryRequest{TypeUrl: inventoryType, InitialResourceVersions: held}) // as above
 }
 
 // commit applies a batch and acknowledges it, or refuses all of it.

@@ -1,3 +1,13 @@
+// Package xds carries configuration to proxies by aggregated xDS, delta or
+// state-of-the-world, and tracks what each has accepted.
+//
+// A slow client delays no other, and skips to the latest state.
+//
+// There are three additions to the delta protocol, which other clients never
+// notice. A change that spans responses is marked as one, so a proxy never sees
+// a workload without its policy. A client can ask for a barrier: an answer that
+// comes after everything that was true of a pod when it asked. And the server
+// can ask a client for an inventory of what it holds.
 package xds
 
 import (
@@ -5,151 +15,118 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"maps"
-	"slices"
-	"strconv"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/xdspb"
 )
 
-// Settle brings the store up to date for the subject of a barrier, or fails if
-// there is no such subject.
-type Settle func(ctx context.Context, subject string) error
+// ServiceName is the gRPC service.
+const ServiceName = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 
-// Register serves a store's resources. Callers must be authenticated by then.
-func Register(server grpc.ServiceRegistrar, store *Store, settle Settle, log *slog.Logger) {
-	handler := func(_ any, stream grpc.ServerStream) error {
-		w := &watcher{store: store, settle: settle, log: log, wake: make(chan struct{}, 1), types: map[string]bool{}, due: map[string]map[string]bool{}}
-		return w.serve(stream)
+const (
+	deltaStream   = "DeltaAggregatedResources"
+	worldStream   = "StreamAggregatedResources"
+	barrierType   = "type.googleapis.com/proa.xds.Barrier"
+	inventoryType = "type.googleapis.com/proa.xds.Inventory"
+
+	// What one client may ask for.
+	maxTypes = 32
+	maxNames = 10_000
+	// maxBulkPushes bounds the memory that many new clients take at once.
+	maxBulkPushes = 8
+)
+
+// A Caller is who a client has proved to be.
+type Caller struct {
+	// These are a pod's. A token that is bound to none has no Pod.
+	Namespace, ServiceAccount, Pod string
+	// Node is set for the proxy of a node, which acts for that node's pods.
+	Node string
+	// Administrator is set for a person who may do anything in the cluster.
+	Administrator bool
+}
+
+// ID is the caller's name in a status.
+func (c Caller) ID() string {
+	switch {
+	case c.Node != "":
+		return "node/" + c.Node
+	case c.Pod != "":
+		return c.Pod + "." + c.Namespace
 	}
-	server.RegisterService(&grpc.ServiceDesc{
-		ServiceName: serviceName,
-		Streams:     []grpc.StreamDesc{{StreamName: streamName, Handler: handler, ServerStreams: true, ClientStreams: true}},
-	}, nil)
+	return c.ServiceAccount + "." + c.Namespace
 }
 
-// A watcher is the server's side of one stream.
-type watcher struct {
-	store  *Store
-	settle Settle
-	log    *slog.Logger
-	wake   chan struct{}
-
-	// Guarded by the store's lock.
-	types    map[string]bool
-	due      map[string]map[string]bool // by type, the names to send
-	barriers []*xdspb.DeltaDiscoveryResponse
+func (c Caller) sees(other Caller) bool {
+	return c.Administrator || c.Namespace == wire.RootNamespace || c.Namespace != "" && c.Namespace == other.Namespace
 }
 
-func (w *watcher) serve(stream grpc.ServerStream) error {
-	w.locked(func() { w.store.watchers[w] = true })
-	defer w.locked(func() { delete(w.store.watchers, w) })
-	failed := make(chan error, 1)
-	go func() { failed <- w.receive(stream) }()
-	for nonce := 0; ; {
-		select {
-		case err := <-failed:
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
-			return err
-		case <-w.wake:
-		}
-		for _, response := range w.take() {
-			nonce++
-			response.Nonce = strconv.Itoa(nonce)
-			if err := stream.SendMsg(response); err != nil {
+// A Source makes the resources that depend on who asks: those with the names, or
+// with nil all. While it is not ready, nothing is sent. See Store.Touch.
+type Source func(caller Caller, typeURL string, names []string) (resources []*xdspb.Resource, ready bool)
+
+// A Server answers clients.
+type Server struct {
+	// Name tells it from its replicas.
+	Name  string
+	Store *Store
+	// Sources supply their types in place of the store.
+	Sources map[string]Source
+	// Authenticate says who made a call, or fails it.
+	Authenticate func(context.Context) (Caller, error)
+	// Settle brings the store up to date for the subject of a barrier, or fails if
+	// there is no such subject.
+	Settle func(ctx context.Context, subject string) error
+	Log    *slog.Logger
+
+	bulk chan struct{} // holds a token for each large push
+}
+
+// Register adds the service to a gRPC server.
+func (s *Server) Register(server grpc.ServiceRegistrar) {
+	s.bulk = make(chan struct{}, maxBulkPushes)
+	register(server, s.serve)
+}
+
+func register(server grpc.ServiceRegistrar, serve func(stream grpc.ServerStream, name string) error) {
+	service := grpc.ServiceDesc{ServiceName: ServiceName}
+	for _, name := range []string{deltaStream, worldStream} {
+		handler := func(_ any, stream grpc.ServerStream) error {
+			if err := serve(stream, name); !errors.Is(err, io.EOF) {
 				return err
 			}
+			return nil
+		}
+		service.Streams = append(service.Streams, grpc.StreamDesc{StreamName: name, Handler: handler, ServerStreams: true, ClientStreams: true})
+	}
+	server.RegisterService(&service, nil)
+}
+
+func open(ctx context.Context, conn grpc.ClientConnInterface, name string) (grpc.ClientStream, error) {
+	return conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+ServiceName+"/"+name)
+}
+
+func (s *Server) serve(stream grpc.ServerStream, name string) (err error) {
+	caller, err := s.Authenticate(stream.Context())
+	if err != nil {
+		return err
+	}
+	w := &watcher{Server: s, stream: stream, caller: caller, delta: name == deltaStream, subscriptions: map[string]*subscription{}}
+	w.locked(func() { s.Store.watchers[w] = true })
+	defer w.sender.Wait()
+	defer w.locked(func() { delete(s.Store.watchers, w) })
+	for err == nil {
+		if w.delta {
+			err = w.receiveDelta()
+		} else {
+			err = w.receiveWorld()
 		}
 	}
+	return err
 }
 
-func (w *watcher) locked(f func()) {
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
-	f()
-}
-
-func (w *watcher) receive(stream grpc.ServerStream) error {
-	for {
-		request := &xdspb.DeltaDiscoveryRequest{}
-		if err := stream.RecvMsg(request); err != nil {
-			return err
-		}
-		switch {
-		case request.ErrorDetail != nil:
-			w.log.Error("a proxy refused its configuration", "type", request.TypeUrl, "err", request.ErrorDetail.Message)
-		case request.ResponseNonce != "": // an acknowledgement
-		case request.TypeUrl == barrierType:
-			for _, subject := range request.ResourceNamesSubscribe {
-				go w.passBarrier(stream.Context(), subject)
-			}
-		default:
-			w.locked(func() { w.subscribe(request.TypeUrl, request.InitialResourceVersions) })
-		}
-	}
-}
-
-// subscribe always draws a response, by which the client knows that it is in sync.
-func (w *watcher) subscribe(typeURL string, held map[string]string) {
-	w.types[typeURL], w.due[typeURL] = true, map[string]bool{}
-	for key, resource := range w.store.resources {
-		if key.Type == typeURL && held[key.Name] != resource.Version {
-			w.mark(key)
-		}
-	}
-	for name := range held {
-		if key := (Key{typeURL, name}); w.store.resources[key] == nil {
-			w.mark(key)
-		}
-	}
-	w.signal()
-}
-
-func (w *watcher) passBarrier(ctx context.Context, subject string) {
-	response := &xdspb.DeltaDiscoveryResponse{TypeUrl: barrierType, Resources: []*xdspb.Resource{{Name: subject}}}
-	if err := w.settle(ctx, subject); err != nil {
-		w.log.Warn("no configuration for a proxy's pod", "pod", subject, "err", err)
-		response.Resources, response.RemovedResources = nil, []string{subject}
-	}
-	w.locked(func() { w.barriers = append(w.barriers, response) })
-	w.signal()
-}
-
-func (w *watcher) mark(key Key) {
-	if w.due[key.Type] == nil {
-		w.due[key.Type] = map[string]bool{}
-	}
-	w.due[key.Type][key.Name] = true
-	w.signal()
-}
-
-func (w *watcher) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
-// take returns what is due, with barriers last.
-func (w *watcher) take() (responses []*xdspb.DeltaDiscoveryResponse) {
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
-	for i, typeURL := range slices.Sorted(maps.Keys(w.due)) {
-		response := &xdspb.DeltaDiscoveryResponse{TypeUrl: typeURL, More: i < len(w.due)-1}
-		for name := range w.due[typeURL] {
-			if resource := w.store.resources[Key{typeURL, name}]; resource != nil {
-				response.Resources = append(response.Resources, resource)
-			} else {
-				response.RemovedResources = append(response.RemovedResources, name)
-			}
-		}
-		responses = append(responses, response)
-	}
-	responses = append(responses, w.barriers...)
-	w.due, w.barriers = map[string]map[string]bool{}, nil
-	return responses
-}
+var errTooMuch = status.Errorf(codes.ResourceExhausted, "a stream may ask for %d types, and %d names of each", maxTypes, maxNames)

@@ -1,12 +1,3 @@
-// Package xds carries configuration to proxies by aggregated delta xDS.
-//
-// A client subscribes to all resources of a type and is sent what differs from
-// what it holds. A slow client delays no other, and skips to the latest state.
-//
-// There are two additions to the protocol, which other clients never notice. A
-// change that spans types is marked as one, so a proxy never sees a workload
-// without its policy. And a client can ask for a barrier: an answer that comes
-// after everything that was true of a pod when it asked.
 package xds
 
 import (
@@ -21,15 +12,6 @@ import (
 	"cluster.local/proa/internal/mesh/wire/xdspb"
 )
 
-// Socket is the name, in a node's run directory, of the control plane's socket.
-const Socket = "xds.sock"
-
-const (
-	serviceName = "envoy.service.discovery.v3.AggregatedDiscoveryService"
-	streamName  = "DeltaAggregatedResources"
-	barrierType = "type.googleapis.com/proa.xds.Barrier"
-)
-
 // A Key identifies a resource.
 type Key struct {
 	Type, Name string
@@ -38,7 +20,7 @@ type Key struct {
 // A Change gives resources their new content. Nil removes one.
 type Change map[Key]proto.Message
 
-// A Store holds the current resources. It is safe for concurrent use.
+// A Store holds the resources that are the same for every client. It is safe for concurrent use.
 type Store struct {
 	mu        sync.Mutex
 	resources map[Key]*xdspb.Resource
@@ -50,24 +32,31 @@ func NewStore() *Store {
 	return &Store{resources: map[Key]*xdspb.Resource{}, watchers: map[*watcher]bool{}}
 }
 
+// Encode returns a resource as it is sent. Its version is a digest, and so means
+// the same to every server, and after a restart.
+func Encode(key Key, message proto.Message) (*xdspb.Resource, error) {
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", key.Name, err)
+	}
+	digest := sha256.Sum256(data)
+	return &xdspb.Resource{Name: key.Name, Version: hex.EncodeToString(digest[:12]), Resource: &anypb.Any{TypeUrl: key.Type, Value: data}}, nil
+}
+
 // Apply makes a change, of which clients see all or nothing. Content that is
 // as it was is not sent again.
-func (s *Store) Apply(change Change) error {
+func (s *Store) Apply(change Change) (err error) {
 	encoded := make(map[Key]*xdspb.Resource, len(change))
 	for key, message := range change {
-		if encoded[key] = nil; message == nil {
-			continue
+		if encoded[key] = nil; message != nil {
+			if encoded[key], err = Encode(key, message); err != nil {
+				return err
+			}
 		}
-		data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
-		if err != nil {
-			return fmt.Errorf("encode %s: %w", key.Name, err)
-		}
-		// A version is a digest, so it means the same after a restart.
-		digest := sha256.Sum256(data)
-		encoded[key] = &xdspb.Resource{Name: key.Name, Version: hex.EncodeToString(digest[:12]), Resource: &anypb.Any{TypeUrl: key.Type, Value: data}}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	changed := map[string][]string{}
 	for key, resource := range encoded {
 		if s.resources[key].GetVersion() == resource.GetVersion() {
 			continue
@@ -75,11 +64,46 @@ func (s *Store) Apply(change Change) error {
 		if s.resources[key] = resource; resource == nil {
 			delete(s.resources, key)
 		}
-		for w := range s.watchers {
-			if w.types[key.Type] {
-				w.mark(key)
+		changed[key.Type] = append(changed[key.Type], key.Name)
+	}
+	for typeURL, names := range changed {
+		s.announce(typeURL, names)
+	}
+	return nil
+}
+
+// Touch says that what a Source gives for these types may have changed.
+func (s *Store) Touch(types ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, typeURL := range types {
+		s.announce(typeURL, nil)
+	}
+}
+
+// announce needs the lock. The watchers share names, and do not change it.
+func (s *Store) announce(typeURL string, names []string) {
+	for w := range s.watchers {
+		if sub := w.subscriptions[typeURL]; sub != nil {
+			sub.note(names)
+			w.signal()
+		}
+	}
+}
+
+// lookUp needs the lock. Without names it returns all of a type.
+func (s *Store) lookUp(typeURL string, names []string) (found []*xdspb.Resource) {
+	for _, name := range names {
+		if resource := s.resources[Key{typeURL, name}]; resource != nil {
+			found = append(found, resource)
+		}
+	}
+	if names == nil {
+		for key, resource := range s.resources {
+			if key.Type == typeURL {
+				found = append(found, resource)
 			}
 		}
 	}
-	return nil
+	return found
 }

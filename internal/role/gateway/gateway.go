@@ -42,19 +42,12 @@ func init() {
 }
 
 func run(args []string) error {
-	var from stream
 	flags := flag.NewFlagSet("proa gateway", flag.ExitOnError)
-	file := flags.String("config", "", "serve this `file`, and follow no stream")
-	flags.StringVar(&from.url, "stream", "/proa/v1/gateway", "the configuration's `URL`, or its path on the cluster's API")
-	flags.StringVar(&from.tokenFile, "token", "/var/run/secrets/proa/token", "the `file` with the stream's bearer token")
-	flags.StringVar(&from.caFile, "ca", "/var/run/secrets/proa/ca.crt", "the `file` with the stream's certificate authority")
+	file := flags.String("config", "", "serve this `file`, and follow no control plane")
 	notice := flags.Duration("notice", 2*time.Second, "how long to go on accepting after SIGTERM, while clients learn of it")
 	drain := flags.Duration("drain", 25*time.Second, "how long requests then have to finish")
 	if err := flags.Parse(args); err != nil {
 		return err
-	}
-	if strings.HasPrefix(from.url, "/") {
-		from.url = "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")) + from.url
 	}
 	// The live heap is small, so the default would collect every few thousand requests.
 	if os.Getenv("GOGC") == "" {
@@ -67,9 +60,13 @@ func run(args []string) error {
 	if err := serve(route.MetricsPort, route.MetricsPath, &g.metrics); err != nil {
 		return err
 	}
+	var err error
 	if *file == "" {
-		from.follow(ctx, g.log, g.apply)
-	} else if err := g.applyFile(*file); err != nil {
+		err = g.follow(ctx)
+	} else {
+		err = g.applyFile(*file)
+	}
+	if err != nil {
 		return err
 	}
 	<-ctx.Done()

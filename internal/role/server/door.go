@@ -19,7 +19,7 @@ import (
 
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/join"
-	"cluster.local/proa/internal/mesh/gateway"
+	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/role/parts"
 )
 
@@ -57,19 +57,30 @@ func (w *wiring) front(api http.Handler) http.Handler {
 	})))
 	mux.Handle("POST "+join.NodesPath+"{name}/remove", w.forAdministrators(join.Serve(w.removeNode)))
 	mux.Handle("POST "+join.ImagesPath, w.forAdministrators(w.copyImages))
-	mux.HandleFunc("GET "+gateway.StreamPath, func(rw http.ResponseWriter, r *http.Request) {
-		if parts.AllClosed(r.Context(), w.wired) {
-			w.gateways.ServeHTTP(rw, r)
-		}
-	})
 	api = w.guard.Wrap(api)
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, join.Root) {
+		switch {
+		case strings.HasPrefix(r.URL.Path, join.Root):
 			mux.ServeHTTP(rw, r)
-		} else {
+		case controlplane.Serves(r):
+			w.serveMesh(rw, r)
+		default:
 			api.ServeHTTP(rw, r)
 		}
 	})
+}
+
+// serveMesh takes the calls of pods, which bring a token, and of administrators, who bring a certificate.
+func (w *wiring) serveMesh(rw http.ResponseWriter, r *http.Request) {
+	if !parts.AllClosed(r.Context(), w.wired) {
+		return
+	} else if len(r.TLS.PeerCertificates) == 0 {
+		w.mesh.ServeHTTP(rw, r)
+		return
+	}
+	w.forAdministrators(func(rw http.ResponseWriter, r *http.Request) {
+		w.mesh.ServeHTTP(rw, r.WithContext(controlplane.AsAdministrator(r.Context())))
+	})(rw, r)
 }
 
 func (w *wiring) verified(next func(http.ResponseWriter, *http.Request, *x509.Certificate)) http.HandlerFunc {

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
@@ -25,18 +24,16 @@ func (w *wiring) wireGateways() error {
 	custom, customErr := dynamic.NewForConfig(identity)
 	w.gateways = gateway.New(gateway.Settings{Domain: node.Domain, Image: image.BuiltIn}, client, custom, w.api.Informers(), w.LogFor("gateway"))
 	// A Service that asks for a waypoint is told if there is none.
-	asked := make(chan struct{})
-	w.waypointAsked = asked
-	ask, core := sync.OnceFunc(func() { close(asked) }), w.api.Informers().Core().V1()
+	core := w.api.Informers().Core().V1()
 	notice := loop.Handler(func(_, after loop.Object) {
 		if after != nil && after.GetLabels()[waypoint.UseLabel] != "" {
-			ask()
+			w.gateways.Want()
 		}
 	})
 	_, servicesErr := core.Services().Informer().AddEventHandler(notice)
 	_, namespacesErr := core.Namespaces().Informer().AddEventHandler(notice)
 	w.Add("gateway compiler", func(ctx context.Context) error {
-		if !w.awaitNeed(ctx, w.waypointAsked, gateway.Triggers()) {
+		if !w.awaitNeed(ctx, w.gateways.Wanted(), gateway.Triggers()) {
 			return nil
 		}
 		return w.gateways.Run(ctx)
@@ -47,7 +44,7 @@ func (w *wiring) wireGateways() error {
 // wireGatewayWrites has the leader deploy the proxies and write status.
 func (w *wiring) wireGatewayWrites() {
 	w.Add("gateway controller", func(ctx context.Context) error {
-		if !w.awaitNeed(ctx, w.waypointAsked, gateway.Triggers()) {
+		if !w.awaitNeed(ctx, w.gateways.Wanted(), gateway.Triggers()) {
 			return nil
 		}
 		client, err := loop.NewClient(w.api.ClientConfig(gatewayUser))

@@ -4,7 +4,7 @@
 // 	protoc        v3.21.12
 // source: mesh/wire/xdspb/discovery.proto
 
-// Package xdspb holds the messages of delta xDS. Their names never travel, so
+// Package xdspb holds the messages of xDS itself. Their names never travel, so
 // they stay out of Envoy's package and cannot clash with its Go types.
 
 package xdspb
@@ -13,6 +13,8 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	anypb "google.golang.org/protobuf/types/known/anypb"
+	structpb "google.golang.org/protobuf/types/known/structpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -25,10 +27,228 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ClientConfig_State int32
+
+const (
+	ClientConfig_UNKNOWN  ClientConfig_State = 0
+	ClientConfig_SYNCED   ClientConfig_State = 1
+	ClientConfig_NOT_SENT ClientConfig_State = 2
+	ClientConfig_STALE    ClientConfig_State = 3
+	ClientConfig_ERROR    ClientConfig_State = 4
+)
+
+// Enum value maps for ClientConfig_State.
+var (
+	ClientConfig_State_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "SYNCED",
+		2: "NOT_SENT",
+		3: "STALE",
+		4: "ERROR",
+	}
+	ClientConfig_State_value = map[string]int32{
+		"UNKNOWN":  0,
+		"SYNCED":   1,
+		"NOT_SENT": 2,
+		"STALE":    3,
+		"ERROR":    4,
+	}
+)
+
+func (x ClientConfig_State) Enum() *ClientConfig_State {
+	p := new(ClientConfig_State)
+	*p = x
+	return p
+}
+
+func (x ClientConfig_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ClientConfig_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesh_wire_xdspb_discovery_proto_enumTypes[0].Descriptor()
+}
+
+func (ClientConfig_State) Type() protoreflect.EnumType {
+	return &file_mesh_wire_xdspb_discovery_proto_enumTypes[0]
+}
+
+func (x ClientConfig_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ClientConfig_State.Descriptor instead.
+func (ClientConfig_State) EnumDescriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{8, 0}
+}
+
+// A DiscoveryRequest lists all that the client wants of a type.
+type DiscoveryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VersionInfo   string                 `protobuf:"bytes,1,opt,name=version_info,json=versionInfo,proto3" json:"version_info,omitempty"`
+	Node          *Node                  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	ResourceNames []string               `protobuf:"bytes,3,rep,name=resource_names,json=resourceNames,proto3" json:"resource_names,omitempty"`
+	TypeUrl       string                 `protobuf:"bytes,4,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
+	ResponseNonce string                 `protobuf:"bytes,5,opt,name=response_nonce,json=responseNonce,proto3" json:"response_nonce,omitempty"`
+	ErrorDetail   *Status                `protobuf:"bytes,6,opt,name=error_detail,json=errorDetail,proto3" json:"error_detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscoveryRequest) Reset() {
+	*x = DiscoveryRequest{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscoveryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscoveryRequest) ProtoMessage() {}
+
+func (x *DiscoveryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscoveryRequest.ProtoReflect.Descriptor instead.
+func (*DiscoveryRequest) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *DiscoveryRequest) GetVersionInfo() string {
+	if x != nil {
+		return x.VersionInfo
+	}
+	return ""
+}
+
+func (x *DiscoveryRequest) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *DiscoveryRequest) GetResourceNames() []string {
+	if x != nil {
+		return x.ResourceNames
+	}
+	return nil
+}
+
+func (x *DiscoveryRequest) GetTypeUrl() string {
+	if x != nil {
+		return x.TypeUrl
+	}
+	return ""
+}
+
+func (x *DiscoveryRequest) GetResponseNonce() string {
+	if x != nil {
+		return x.ResponseNonce
+	}
+	return ""
+}
+
+func (x *DiscoveryRequest) GetErrorDetail() *Status {
+	if x != nil {
+		return x.ErrorDetail
+	}
+	return nil
+}
+
+type DiscoveryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VersionInfo   string                 `protobuf:"bytes,1,opt,name=version_info,json=versionInfo,proto3" json:"version_info,omitempty"`
+	Resources     []*anypb.Any           `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
+	TypeUrl       string                 `protobuf:"bytes,4,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
+	Nonce         string                 `protobuf:"bytes,5,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	ControlPlane  *ControlPlane          `protobuf:"bytes,6,opt,name=control_plane,json=controlPlane,proto3" json:"control_plane,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscoveryResponse) Reset() {
+	*x = DiscoveryResponse{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscoveryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscoveryResponse) ProtoMessage() {}
+
+func (x *DiscoveryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscoveryResponse.ProtoReflect.Descriptor instead.
+func (*DiscoveryResponse) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DiscoveryResponse) GetVersionInfo() string {
+	if x != nil {
+		return x.VersionInfo
+	}
+	return ""
+}
+
+func (x *DiscoveryResponse) GetResources() []*anypb.Any {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *DiscoveryResponse) GetTypeUrl() string {
+	if x != nil {
+		return x.TypeUrl
+	}
+	return ""
+}
+
+func (x *DiscoveryResponse) GetNonce() string {
+	if x != nil {
+		return x.Nonce
+	}
+	return ""
+}
+
+func (x *DiscoveryResponse) GetControlPlane() *ControlPlane {
+	if x != nil {
+		return x.ControlPlane
+	}
+	return nil
+}
+
 type DeltaDiscoveryRequest struct {
-	state                  protoimpl.MessageState `protogen:"open.v1"`
-	TypeUrl                string                 `protobuf:"bytes,2,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
-	ResourceNamesSubscribe []string               `protobuf:"bytes,3,rep,name=resource_names_subscribe,json=resourceNamesSubscribe,proto3" json:"resource_names_subscribe,omitempty"`
+	state                    protoimpl.MessageState `protogen:"open.v1"`
+	Node                     *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	TypeUrl                  string                 `protobuf:"bytes,2,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
+	ResourceNamesSubscribe   []string               `protobuf:"bytes,3,rep,name=resource_names_subscribe,json=resourceNamesSubscribe,proto3" json:"resource_names_subscribe,omitempty"`
+	ResourceNamesUnsubscribe []string               `protobuf:"bytes,4,rep,name=resource_names_unsubscribe,json=resourceNamesUnsubscribe,proto3" json:"resource_names_unsubscribe,omitempty"`
 	// What the client holds from an earlier stream.
 	InitialResourceVersions map[string]string `protobuf:"bytes,5,rep,name=initial_resource_versions,json=initialResourceVersions,proto3" json:"initial_resource_versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Set when the request acknowledges or refuses a response.
@@ -40,7 +260,7 @@ type DeltaDiscoveryRequest struct {
 
 func (x *DeltaDiscoveryRequest) Reset() {
 	*x = DeltaDiscoveryRequest{}
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[0]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -52,7 +272,7 @@ func (x *DeltaDiscoveryRequest) String() string {
 func (*DeltaDiscoveryRequest) ProtoMessage() {}
 
 func (x *DeltaDiscoveryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[0]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -65,7 +285,14 @@ func (x *DeltaDiscoveryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeltaDiscoveryRequest.ProtoReflect.Descriptor instead.
 func (*DeltaDiscoveryRequest) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{0}
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DeltaDiscoveryRequest) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
 }
 
 func (x *DeltaDiscoveryRequest) GetTypeUrl() string {
@@ -78,6 +305,13 @@ func (x *DeltaDiscoveryRequest) GetTypeUrl() string {
 func (x *DeltaDiscoveryRequest) GetResourceNamesSubscribe() []string {
 	if x != nil {
 		return x.ResourceNamesSubscribe
+	}
+	return nil
+}
+
+func (x *DeltaDiscoveryRequest) GetResourceNamesUnsubscribe() []string {
+	if x != nil {
+		return x.ResourceNamesUnsubscribe
 	}
 	return nil
 }
@@ -103,50 +337,6 @@ func (x *DeltaDiscoveryRequest) GetErrorDetail() *Status {
 	return nil
 }
 
-type Status struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Status) Reset() {
-	*x = Status{}
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Status) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Status) ProtoMessage() {}
-
-func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Status.ProtoReflect.Descriptor instead.
-func (*Status) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Status) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
 type DeltaDiscoveryResponse struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Resources        []*Resource            `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
@@ -161,7 +351,7 @@ type DeltaDiscoveryResponse struct {
 
 func (x *DeltaDiscoveryResponse) Reset() {
 	*x = DeltaDiscoveryResponse{}
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[2]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -173,7 +363,7 @@ func (x *DeltaDiscoveryResponse) String() string {
 func (*DeltaDiscoveryResponse) ProtoMessage() {}
 
 func (x *DeltaDiscoveryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[2]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -186,7 +376,7 @@ func (x *DeltaDiscoveryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeltaDiscoveryResponse.ProtoReflect.Descriptor instead.
 func (*DeltaDiscoveryResponse) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{2}
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DeltaDiscoveryResponse) GetResources() []*Resource {
@@ -224,6 +414,147 @@ func (x *DeltaDiscoveryResponse) GetMore() bool {
 	return false
 }
 
+// A Node is what a client says of itself. Nothing is granted on its word.
+type Node struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Metadata      *structpb.Struct       `protobuf:"bytes,3,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node) Reset() {
+	*x = Node{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node) ProtoMessage() {}
+
+func (x *Node) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node.ProtoReflect.Descriptor instead.
+func (*Node) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Node) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Node) GetMetadata() *structpb.Struct {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+type ControlPlane struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Identifier    string                 `protobuf:"bytes,1,opt,name=identifier,proto3" json:"identifier,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ControlPlane) Reset() {
+	*x = ControlPlane{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ControlPlane) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ControlPlane) ProtoMessage() {}
+
+func (x *ControlPlane) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ControlPlane.ProtoReflect.Descriptor instead.
+func (*ControlPlane) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ControlPlane) GetIdentifier() string {
+	if x != nil {
+		return x.Identifier
+	}
+	return ""
+}
+
+type Status struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Status) Reset() {
+	*x = Status{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Status) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Status) ProtoMessage() {}
+
+func (x *Status) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Status.ProtoReflect.Descriptor instead.
+func (*Status) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Status) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 type Resource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -235,7 +566,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[3]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +578,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[3]
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +591,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{3}
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Resource) GetVersion() string {
@@ -284,32 +615,314 @@ func (x *Resource) GetName() string {
 	return ""
 }
 
+// A ClientConfig is the state of one client, as Envoy's status service gives it.
+type ClientConfig struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Node              *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	GenericXdsConfigs []*ClientConfig_Entry  `protobuf:"bytes,3,rep,name=generic_xds_configs,json=genericXdsConfigs,proto3" json:"generic_xds_configs,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *ClientConfig) Reset() {
+	*x = ClientConfig{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientConfig) ProtoMessage() {}
+
+func (x *ClientConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientConfig.ProtoReflect.Descriptor instead.
+func (*ClientConfig) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ClientConfig) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *ClientConfig) GetGenericXdsConfigs() []*ClientConfig_Entry {
+	if x != nil {
+		return x.GenericXdsConfigs
+	}
+	return nil
+}
+
+// Routes is proa's own resource: all that one L7 proxy does.
+type Routes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A route.Config.
+	Json          []byte `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Routes) Reset() {
+	*x = Routes{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Routes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Routes) ProtoMessage() {}
+
+func (x *Routes) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Routes.ProtoReflect.Descriptor instead.
+func (*Routes) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Routes) GetJson() []byte {
+	if x != nil {
+		return x.Json
+	}
+	return nil
+}
+
+// An Entry is about a whole type, or with a name about one resource.
+type ClientConfig_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TypeUrl       string                 `protobuf:"bytes,1,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	VersionInfo   string                 `protobuf:"bytes,3,opt,name=version_info,json=versionInfo,proto3" json:"version_info,omitempty"`
+	XdsConfig     *anypb.Any             `protobuf:"bytes,4,opt,name=xds_config,json=xdsConfig,proto3" json:"xds_config,omitempty"`
+	LastUpdated   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=last_updated,json=lastUpdated,proto3" json:"last_updated,omitempty"`
+	ConfigStatus  ClientConfig_State     `protobuf:"varint,6,opt,name=config_status,json=configStatus,proto3,enum=proa.xds.ClientConfig_State" json:"config_status,omitempty"`
+	ErrorState    *ClientConfig_Failure  `protobuf:"bytes,8,opt,name=error_state,json=errorState,proto3" json:"error_state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientConfig_Entry) Reset() {
+	*x = ClientConfig_Entry{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientConfig_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientConfig_Entry) ProtoMessage() {}
+
+func (x *ClientConfig_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientConfig_Entry.ProtoReflect.Descriptor instead.
+func (*ClientConfig_Entry) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *ClientConfig_Entry) GetTypeUrl() string {
+	if x != nil {
+		return x.TypeUrl
+	}
+	return ""
+}
+
+func (x *ClientConfig_Entry) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClientConfig_Entry) GetVersionInfo() string {
+	if x != nil {
+		return x.VersionInfo
+	}
+	return ""
+}
+
+func (x *ClientConfig_Entry) GetXdsConfig() *anypb.Any {
+	if x != nil {
+		return x.XdsConfig
+	}
+	return nil
+}
+
+func (x *ClientConfig_Entry) GetLastUpdated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastUpdated
+	}
+	return nil
+}
+
+func (x *ClientConfig_Entry) GetConfigStatus() ClientConfig_State {
+	if x != nil {
+		return x.ConfigStatus
+	}
+	return ClientConfig_UNKNOWN
+}
+
+func (x *ClientConfig_Entry) GetErrorState() *ClientConfig_Failure {
+	if x != nil {
+		return x.ErrorState
+	}
+	return nil
+}
+
+type ClientConfig_Failure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Details       string                 `protobuf:"bytes,3,opt,name=details,proto3" json:"details,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientConfig_Failure) Reset() {
+	*x = ClientConfig_Failure{}
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientConfig_Failure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientConfig_Failure) ProtoMessage() {}
+
+func (x *ClientConfig_Failure) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_wire_xdspb_discovery_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientConfig_Failure.ProtoReflect.Descriptor instead.
+func (*ClientConfig_Failure) Descriptor() ([]byte, []int) {
+	return file_mesh_wire_xdspb_discovery_proto_rawDescGZIP(), []int{8, 1}
+}
+
+func (x *ClientConfig_Failure) GetDetails() string {
+	if x != nil {
+		return x.Details
+	}
+	return ""
+}
+
 var File_mesh_wire_xdspb_discovery_proto protoreflect.FileDescriptor
 
 const file_mesh_wire_xdspb_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1fmesh/wire/xdspb/discovery.proto\x12\bproa.xds\x1a\x19google/protobuf/any.proto\"\x8e\x03\n" +
-	"\x15DeltaDiscoveryRequest\x12\x19\n" +
+	"\x1fmesh/wire/xdspb/discovery.proto\x12\bproa.xds\x1a\x19google/protobuf/any.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf7\x01\n" +
+	"\x10DiscoveryRequest\x12!\n" +
+	"\fversion_info\x18\x01 \x01(\tR\vversionInfo\x12\"\n" +
+	"\x04node\x18\x02 \x01(\v2\x0e.proa.xds.NodeR\x04node\x12%\n" +
+	"\x0eresource_names\x18\x03 \x03(\tR\rresourceNames\x12\x19\n" +
+	"\btype_url\x18\x04 \x01(\tR\atypeUrl\x12%\n" +
+	"\x0eresponse_nonce\x18\x05 \x01(\tR\rresponseNonce\x123\n" +
+	"\ferror_detail\x18\x06 \x01(\v2\x10.proa.xds.StatusR\verrorDetail\"\xd8\x01\n" +
+	"\x11DiscoveryResponse\x12!\n" +
+	"\fversion_info\x18\x01 \x01(\tR\vversionInfo\x122\n" +
+	"\tresources\x18\x02 \x03(\v2\x14.google.protobuf.AnyR\tresources\x12\x19\n" +
+	"\btype_url\x18\x04 \x01(\tR\atypeUrl\x12\x14\n" +
+	"\x05nonce\x18\x05 \x01(\tR\x05nonce\x12;\n" +
+	"\rcontrol_plane\x18\x06 \x01(\v2\x16.proa.xds.ControlPlaneR\fcontrolPlane\"\xf0\x03\n" +
+	"\x15DeltaDiscoveryRequest\x12\"\n" +
+	"\x04node\x18\x01 \x01(\v2\x0e.proa.xds.NodeR\x04node\x12\x19\n" +
 	"\btype_url\x18\x02 \x01(\tR\atypeUrl\x128\n" +
-	"\x18resource_names_subscribe\x18\x03 \x03(\tR\x16resourceNamesSubscribe\x12x\n" +
+	"\x18resource_names_subscribe\x18\x03 \x03(\tR\x16resourceNamesSubscribe\x12<\n" +
+	"\x1aresource_names_unsubscribe\x18\x04 \x03(\tR\x18resourceNamesUnsubscribe\x12x\n" +
 	"\x19initial_resource_versions\x18\x05 \x03(\v2<.proa.xds.DeltaDiscoveryRequest.InitialResourceVersionsEntryR\x17initialResourceVersions\x12%\n" +
 	"\x0eresponse_nonce\x18\x06 \x01(\tR\rresponseNonce\x123\n" +
 	"\ferror_detail\x18\a \x01(\v2\x10.proa.xds.StatusR\verrorDetail\x1aJ\n" +
 	"\x1cInitialResourceVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\"\n" +
-	"\x06Status\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xbd\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbd\x01\n" +
 	"\x16DeltaDiscoveryResponse\x120\n" +
 	"\tresources\x18\x02 \x03(\v2\x12.proa.xds.ResourceR\tresources\x12\x19\n" +
 	"\btype_url\x18\x04 \x01(\tR\atypeUrl\x12\x14\n" +
 	"\x05nonce\x18\x05 \x01(\tR\x05nonce\x12+\n" +
 	"\x11removed_resources\x18\x06 \x03(\tR\x10removedResources\x12\x13\n" +
-	"\x04more\x18\xe8\a \x01(\bR\x04more\"j\n" +
+	"\x04more\x18\xe8\a \x01(\bR\x04more\"K\n" +
+	"\x04Node\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
+	"\bmetadata\x18\x03 \x01(\v2\x17.google.protobuf.StructR\bmetadata\".\n" +
+	"\fControlPlane\x12\x1e\n" +
+	"\n" +
+	"identifier\x18\x01 \x01(\tR\n" +
+	"identifier\"\"\n" +
+	"\x06Status\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"j\n" +
 	"\bResource\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x120\n" +
 	"\bresource\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\bresource\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04nameB-Z+cluster.local/proa/internal/mesh/wire/xdspbb\x06proto3"
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xbf\x04\n" +
+	"\fClientConfig\x12\"\n" +
+	"\x04node\x18\x01 \x01(\v2\x0e.proa.xds.NodeR\x04node\x12L\n" +
+	"\x13generic_xds_configs\x18\x03 \x03(\v2\x1c.proa.xds.ClientConfig.EntryR\x11genericXdsConfigs\x1a\xd1\x02\n" +
+	"\x05Entry\x12\x19\n" +
+	"\btype_url\x18\x01 \x01(\tR\atypeUrl\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12!\n" +
+	"\fversion_info\x18\x03 \x01(\tR\vversionInfo\x123\n" +
+	"\n" +
+	"xds_config\x18\x04 \x01(\v2\x14.google.protobuf.AnyR\txdsConfig\x12=\n" +
+	"\flast_updated\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vlastUpdated\x12A\n" +
+	"\rconfig_status\x18\x06 \x01(\x0e2\x1c.proa.xds.ClientConfig.StateR\fconfigStatus\x12?\n" +
+	"\verror_state\x18\b \x01(\v2\x1e.proa.xds.ClientConfig.FailureR\n" +
+	"errorState\x1a#\n" +
+	"\aFailure\x12\x18\n" +
+	"\adetails\x18\x03 \x01(\tR\adetails\"D\n" +
+	"\x05State\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\n" +
+	"\n" +
+	"\x06SYNCED\x10\x01\x12\f\n" +
+	"\bNOT_SENT\x10\x02\x12\t\n" +
+	"\x05STALE\x10\x03\x12\t\n" +
+	"\x05ERROR\x10\x04\"\x1c\n" +
+	"\x06Routes\x12\x12\n" +
+	"\x04json\x18\x01 \x01(\fR\x04jsonB-Z+cluster.local/proa/internal/mesh/wire/xdspbb\x06proto3"
 
 var (
 	file_mesh_wire_xdspb_discovery_proto_rawDescOnce sync.Once
@@ -323,25 +936,49 @@ func file_mesh_wire_xdspb_discovery_proto_rawDescGZIP() []byte {
 	return file_mesh_wire_xdspb_discovery_proto_rawDescData
 }
 
-var file_mesh_wire_xdspb_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_mesh_wire_xdspb_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_mesh_wire_xdspb_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_mesh_wire_xdspb_discovery_proto_goTypes = []any{
-	(*DeltaDiscoveryRequest)(nil),  // 0: proa.xds.DeltaDiscoveryRequest
-	(*Status)(nil),                 // 1: proa.xds.Status
-	(*DeltaDiscoveryResponse)(nil), // 2: proa.xds.DeltaDiscoveryResponse
-	(*Resource)(nil),               // 3: proa.xds.Resource
-	nil,                            // 4: proa.xds.DeltaDiscoveryRequest.InitialResourceVersionsEntry
-	(*anypb.Any)(nil),              // 5: google.protobuf.Any
+	(ClientConfig_State)(0),        // 0: proa.xds.ClientConfig.State
+	(*DiscoveryRequest)(nil),       // 1: proa.xds.DiscoveryRequest
+	(*DiscoveryResponse)(nil),      // 2: proa.xds.DiscoveryResponse
+	(*DeltaDiscoveryRequest)(nil),  // 3: proa.xds.DeltaDiscoveryRequest
+	(*DeltaDiscoveryResponse)(nil), // 4: proa.xds.DeltaDiscoveryResponse
+	(*Node)(nil),                   // 5: proa.xds.Node
+	(*ControlPlane)(nil),           // 6: proa.xds.ControlPlane
+	(*Status)(nil),                 // 7: proa.xds.Status
+	(*Resource)(nil),               // 8: proa.xds.Resource
+	(*ClientConfig)(nil),           // 9: proa.xds.ClientConfig
+	(*Routes)(nil),                 // 10: proa.xds.Routes
+	nil,                            // 11: proa.xds.DeltaDiscoveryRequest.InitialResourceVersionsEntry
+	(*ClientConfig_Entry)(nil),     // 12: proa.xds.ClientConfig.Entry
+	(*ClientConfig_Failure)(nil),   // 13: proa.xds.ClientConfig.Failure
+	(*anypb.Any)(nil),              // 14: google.protobuf.Any
+	(*structpb.Struct)(nil),        // 15: google.protobuf.Struct
+	(*timestamppb.Timestamp)(nil),  // 16: google.protobuf.Timestamp
 }
 var file_mesh_wire_xdspb_discovery_proto_depIdxs = []int32{
-	4, // 0: proa.xds.DeltaDiscoveryRequest.initial_resource_versions:type_name -> proa.xds.DeltaDiscoveryRequest.InitialResourceVersionsEntry
-	1, // 1: proa.xds.DeltaDiscoveryRequest.error_detail:type_name -> proa.xds.Status
-	3, // 2: proa.xds.DeltaDiscoveryResponse.resources:type_name -> proa.xds.Resource
-	5, // 3: proa.xds.Resource.resource:type_name -> google.protobuf.Any
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5,  // 0: proa.xds.DiscoveryRequest.node:type_name -> proa.xds.Node
+	7,  // 1: proa.xds.DiscoveryRequest.error_detail:type_name -> proa.xds.Status
+	14, // 2: proa.xds.DiscoveryResponse.resources:type_name -> google.protobuf.Any
+	6,  // 3: proa.xds.DiscoveryResponse.control_plane:type_name -> proa.xds.ControlPlane
+	5,  // 4: proa.xds.DeltaDiscoveryRequest.node:type_name -> proa.xds.Node
+	11, // 5: proa.xds.DeltaDiscoveryRequest.initial_resource_versions:type_name -> proa.xds.DeltaDiscoveryRequest.InitialResourceVersionsEntry
+	7,  // 6: proa.xds.DeltaDiscoveryRequest.error_detail:type_name -> proa.xds.Status
+	8,  // 7: proa.xds.DeltaDiscoveryResponse.resources:type_name -> proa.xds.Resource
+	15, // 8: proa.xds.Node.metadata:type_name -> google.protobuf.Struct
+	14, // 9: proa.xds.Resource.resource:type_name -> google.protobuf.Any
+	5,  // 10: proa.xds.ClientConfig.node:type_name -> proa.xds.Node
+	12, // 11: proa.xds.ClientConfig.generic_xds_configs:type_name -> proa.xds.ClientConfig.Entry
+	14, // 12: proa.xds.ClientConfig.Entry.xds_config:type_name -> google.protobuf.Any
+	16, // 13: proa.xds.ClientConfig.Entry.last_updated:type_name -> google.protobuf.Timestamp
+	0,  // 14: proa.xds.ClientConfig.Entry.config_status:type_name -> proa.xds.ClientConfig.State
+	13, // 15: proa.xds.ClientConfig.Entry.error_state:type_name -> proa.xds.ClientConfig.Failure
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_mesh_wire_xdspb_discovery_proto_init() }
@@ -354,13 +991,14 @@ func file_mesh_wire_xdspb_discovery_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesh_wire_xdspb_discovery_proto_rawDesc), len(file_mesh_wire_xdspb_discovery_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   5,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_mesh_wire_xdspb_discovery_proto_goTypes,
 		DependencyIndexes: file_mesh_wire_xdspb_discovery_proto_depIdxs,
+		EnumInfos:         file_mesh_wire_xdspb_discovery_proto_enumTypes,
 		MessageInfos:      file_mesh_wire_xdspb_discovery_proto_msgTypes,
 	}.Build()
 	File_mesh_wire_xdspb_discovery_proto = out.File
