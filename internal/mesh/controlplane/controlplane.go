@@ -135,9 +135,9 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.log.Info("mesh control plane started")
 
-	// An idle connection holds no buffer, and with fixed windows is sent no pings.
-	s.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20),
-		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxStreams))
+	// A change wakes every connection at once, so none has a buffer. With fixed windows, none is sent pings.
+	s.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.ReadBufferSize(0), grpc.WriteBufferSize(0),
+		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20), grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxStreams))
 	defer s.grpc.Stop()
 	discovery := &xds.Server{Name: s.cfg.Name, Store: s.view.store, Sources: map[string]xds.Source{}, Authenticate: s.authenticate, Settle: s.view.settle, Log: s.log}
 	if routes := s.cfg.Routes; routes != nil {

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// chunkSize is about the most that one delta response holds.
-	chunkSize = 32 << 10
+	// chunkSize is about the most that one delta response holds. gRPC's next size of buffer after 32 KiB is 1 MiB.
+	chunkSize = 28 << 10
+	framing   = 16 // of one resource
 	// bulkPatience is how long a client that does not read can keep others from a large push.
-	bulkPatience = 500 * time.Millisecond
+	bulkPatience = 2 * time.Second
 )
 
 // signal needs the lock.
@@ -164,7 +165,7 @@ func (w *watcher) respond(u update) (responses []proto.Message) {
 	for rest := u.resources; len(rest) > 0 || responses == nil; {
 		count := 0
 		for size := 0; count < len(rest) && size < chunkSize; count++ {
-			size += len(rest[count].Name) + len(u.typeURL) + len(rest[count].Resource.Value)
+			size += len(rest[count].Name) + len(rest[count].Version) + len(u.typeURL) + len(rest[count].Resource.Value) + framing
 		}
 		response := &xdspb.DeltaDiscoveryResponse{TypeUrl: u.typeURL, Resources: rest[:count], Nonce: w.nonce()}
 		if rest = rest[count:]; len(rest) == 0 {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
@@ -43,7 +42,7 @@ type Config struct {
 func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	// The heap is mostly that of idle connections, and changes little.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
+		debug.SetGCPercent(15)
 	}
 	cfg.API.QPS, cfg.API.ContentType = -1, runtime.ContentTypeProtobuf
 	client, clientErr := kubernetes.NewForConfig(cfg.API)
@@ -55,7 +54,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(dropManagedFields))
+	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))
 	way := reach.Way{Address: net.JoinHostPort(xds.ServerName, xds.Port), Root: string(root.CertPEM())}
 	gateways := gateway.New(gateway.Settings{Domain: cfg.Domain, Image: cfg.Image, Way: way}, client, custom, shared, log)
 	mesh := controlplane.New(controlplane.Config{
@@ -87,11 +86,4 @@ func serve(ctx context.Context, mesh *controlplane.Server, address string, root 
 		return err
 	}
 	return nil
-}
-
-func dropManagedFields(object any) (any, error) {
-	if accessor, err := meta.Accessor(object); err == nil {
-		accessor.SetManagedFields(nil)
-	}
-	return object, nil
 }
