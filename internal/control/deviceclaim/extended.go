@@ -54,14 +54,10 @@ func (k *stock) classesFor(pod *corev1.Pod) map[corev1.ResourceName]string {
 // Covers tells whether a class stands for the resource.
 func (o *order) Covers(name corev1.ResourceName) bool { return o.extended[name] != "" }
 
-func (o *order) madeClaim() *claim {
-	return o.claims[loop.Key{Namespace: o.pod.Namespace, Name: nameFor(o.pod, extendedPurpose)}]
-}
-
 // extendedClaim returns the claim that the pod needs on a node, if any. It may not be stored yet.
 func (o *order) extendedClaim(node *corev1.Node) (c *claim, refusal string) {
 	requests, _ := o.extendedRequests(node)
-	switch c = o.madeClaim(); {
+	switch c = o.made; {
 	case c == nil && len(requests) == 0:
 		return nil, ""
 	case c == nil:
@@ -94,6 +90,9 @@ func (o *order) nameExtendedClaim(node *corev1.Node) []loop.Action {
 }
 
 func (o *order) extendedRequests(node *corev1.Node) (requests []resourcev1.DeviceRequest, mappings []corev1.ContainerExtendedResourceRequest) {
+	if len(o.extended) == 0 {
+		return nil, nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(o.extended)) {
 		if counted := node.Status.Allocatable[name]; !counted.IsZero() {
 			continue

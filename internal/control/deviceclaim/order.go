@@ -32,6 +32,7 @@ type order struct {
 	pod      *corev1.Pod
 	named    []*claim
 	extended map[corev1.ResourceName]string // the class of each extended resource that has one
+	made     *claim                         // for those, if it is stored
 	// obstacle is why no node will do.
 	obstacle string
 
@@ -44,6 +45,7 @@ type order struct {
 // Order looks up a pod's claims.
 func (k *stock) Order(pod *corev1.Pod) scheduler.Order {
 	o := &order{stock: k, pod: pod, extended: k.classesFor(pod), found: map[string][]resourcev1.AllocationResult{}, elsewhere: map[*claim]bool{}}
+	o.made = k.claims[loop.Key{Namespace: pod.Namespace, Name: nameFor(pod, extendedPurpose)}]
 	for _, wanted := range pod.Spec.ResourceClaims {
 		name, owned, err := resourceclaim.Name(pod, &wanted)
 		if err != nil {
@@ -52,7 +54,7 @@ func (k *stock) Order(pod *corev1.Pod) scheduler.Order {
 			o.add(*name, owned)
 		}
 	}
-	if !HasClaims(pod) && len(o.extended) == 0 && o.madeClaim() == nil && pod.Status.ExtendedResourceClaimStatus == nil {
+	if !HasClaims(pod) && len(o.extended) == 0 && o.made == nil && pod.Status.ExtendedResourceClaimStatus == nil {
 		return nil
 	}
 	return o
@@ -127,6 +129,11 @@ func (o *order) Refusal(node *corev1.Node) string {
 func reaches(allocation *resourcev1.AllocationResult, node *corev1.Node) bool {
 	if allocation.NodeSelector == nil {
 		return true
+	}
+	if terms := allocation.NodeSelector.NodeSelectorTerms; len(terms) == 1 && len(terms[0].MatchExpressions) == 0 && len(terms[0].MatchFields) == 1 {
+		if name := terms[0].MatchFields[0]; name.Operator == corev1.NodeSelectorOpIn { // the usual one, which is not worth parsing for each node
+			return slices.Contains(name.Values, node.Name)
+		}
 	}
 	matches, _ := corev1helpers.MatchNodeSelectorTerms(node, allocation.NodeSelector) // a term that does not parse matches nothing
 	return matches
@@ -241,7 +248,7 @@ func (o *order) Unplaced() (steps []loop.Action) {
 		case shared || o.written[key]:
 		case c.Status.Allocation != nil:
 			steps, o.written[key] = append(steps, deallocate(c)), true
-		case c == o.madeClaim() && c.DeletionTimestamp == nil:
+		case c == o.made && c.DeletionTimestamp == nil:
 			steps, o.written[key] = append(steps, loop.Delete(c)), true
 		}
 	}

@@ -61,7 +61,18 @@ func (c *candidate) count(h *host, other *resident, n int) {
 }
 
 // refusals says why the pod cannot run on a host, in upstream's words.
-func (c *candidate) refusals(h *host) (reasons []string) {
+func (c *candidate) refusals(h *host) []string {
+	reasons := c.misfits(h)
+	if len(reasons) == 0 {
+		if reason := c.unsupplied(h); reason != "" {
+			return []string{reason}
+		}
+	}
+	return reasons
+}
+
+// misfits are the refusals that no supplier is asked for.
+func (c *candidate) misfits(h *host) (reasons []string) {
 	if reason := c.unsuitable(h); reason != "" {
 		return []string{reason}
 	}
@@ -84,11 +95,6 @@ func (c *candidate) refusals(h *host) (reasons []string) {
 	}
 	if reason := c.company.refusal(h); len(reasons) == 0 && reason != "" {
 		return []string{reason}
-	}
-	if len(reasons) == 0 { // last, since it costs the most
-		if reason := c.unsupplied(h); reason != "" {
-			return []string{reason}
-		}
 	}
 	return reasons
 }
@@ -121,10 +127,10 @@ func (c *candidate) tolerates(taint corev1.Taint) bool {
 	return slices.ContainsFunc(c.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, false) })
 }
 
-// best picks among the hosts that accept the pod. Each wish is scaled from the
+// scores rates the hosts that have room for the pod. Each wish is scaled from the
 // worst host to the best and weighted as upstream weights it; the share of the
 // node that would stay free counts least.
-func (c *candidate) best(hosts []*host) *host {
+func (c *candidate) scores(hosts []*host) []float64 {
 	scores, raw := make([]float64, len(hosts)), make([]float64, len(hosts))
 	for _, wish := range []struct {
 		weight float64
@@ -146,7 +152,7 @@ func (c *candidate) best(hosts []*host) *host {
 			scores[i] += float64(h.free[name]-asked) / float64(max(h.total[name], 1)) / float64(len(weighed))
 		}
 	}
-	return hosts[slices.Index(scores, slices.Max(scores))]
+	return scores
 }
 
 func (c *candidate) untainted(h *host) (rate float64) {

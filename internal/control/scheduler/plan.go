@@ -104,20 +104,20 @@ func (p planner) choose(c *candidate) (chosen *host, refused map[string][]string
 		first = int(crc32.ChecksumIEEE([]byte(c.UID)) % uint32(len(p.hosts)))
 	}
 	refused = map[string][]string{}
-	for i := 0; i < len(p.hosts) && len(fitting) < enough; i++ {
+	for i := 0; i < len(p.hosts) && chosen == nil; i++ {
 		h := p.hosts[(first+i)%len(p.hosts)]
-		reasons := c.refusals(h)
+		reasons := c.misfits(h)
 		for _, reason := range reasons {
 			refused[reason] = append(refused[reason], h.Name)
 		}
 		if len(reasons) == 0 {
 			fitting = append(fitting, h)
 		}
+		if len(fitting) == enough || len(fitting) > 0 && i == len(p.hosts)-1 {
+			chosen, fitting = c.best(fitting, refused), fitting[:0]
+		}
 	}
-	if len(fitting) == 0 {
-		return nil, refused
-	}
-	return c.best(fitting), nil
+	return chosen, refused
 }
 
 func (p planner) host(name string) *host {

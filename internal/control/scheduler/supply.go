@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -85,6 +86,28 @@ func (s *scheduler) orders(ctx context.Context, pass loop.Pass, queue []*corev1.
 		}
 		return orders
 	}, nil
+}
+
+// best returns the highest rated host that can supply the pod. Asking is dear, so
+// it asks no more than it must. Those that cannot are added to refused.
+func (c *candidate) best(hosts []*host, refused map[string][]string) *host {
+	scores := c.scores(hosts)
+	if len(c.orders) == 0 {
+		return hosts[slices.Index(scores, slices.Max(scores))]
+	}
+	ranks := make([]int, len(hosts))
+	for i := range ranks {
+		ranks[i] = i
+	}
+	slices.SortFunc(ranks, func(a, b int) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(a, b)) })
+	for _, i := range ranks {
+		reason := c.unsupplied(hosts[i])
+		if reason == "" {
+			return hosts[i]
+		}
+		refused[reason] = append(refused[reason], hosts[i].Name)
+	}
+	return nil
 }
 
 func (c *candidate) unsupplied(h *host) string {
