@@ -23,6 +23,9 @@ import (
 	"cluster.local/proa/internal/podstate"
 )
 
+// taintPace lets a flood of changes to claims share one look at all devices.
+const taintPace = 100 * time.Millisecond
+
 // Taints returns the controller that evicts the pods whose devices have a
 // NoExecute taint. It has one key, since a rule may concern any claim.
 func Taints(shared informers.SharedInformerFactory) loop.Controller {
@@ -45,12 +48,12 @@ func Taints(shared informers.SharedInformerFactory) loop.Controller {
 			// Caches do not fail.
 			offered, _ := api.ResourceSlices().Lister().List(labels.Everything())
 			rules, _ := api.DeviceTaintRules().Lister().List(labels.Everything())
-			own := expelling(offered)
+			own, rest := expelling(offered), loop.RestUntil(pass.Now.Add(taintPace))
 			if len(own)+len(rules) == 0 {
-				return nil, nil
+				return []loop.Action{rest}, nil
 			}
 			claims, _ := api.ResourceClaims().Lister().List(labels.Everything())
-			return planEvictions(users{claims, pods.Lister()}, own, rules, pass.Now), nil
+			return append(planEvictions(users{claims, pods.Lister()}, own, rules, pass.Now), rest), nil
 		},
 	}
 }

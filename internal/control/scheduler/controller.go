@@ -91,8 +91,6 @@ func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
 		return s.note(after.Spec.NodeName, news{arrivals: 1})
 	case !holds(before) && before != nil && before.Status.NominatedNodeName != "" && after == nil:
 		return s.note("", news{room: 1})
-	case !holds(before) && before != nil && after != nil && len(before.Status.ResourceClaimStatuses) != len(after.Status.ResourceClaimStatuses):
-		return s.note("", news{supplies: 1})
 	case !holds(before):
 		return s.note("", news{})
 	case !holds(after) || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels),
@@ -184,5 +182,13 @@ func (s *scheduler) labelsOf(namespace string) labels.Set {
 
 func waiting(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !podstate.Finished(pod) &&
-		pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0
+		pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0 && !lacksClaim(pod)
+}
+
+// lacksClaim tells that a resource claim is still to be made from a template. That
+// takes a moment, and is not worth a status; a failure gets an event from its controller.
+func lacksClaim(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.ResourceClaims, func(c corev1.PodResourceClaim) bool {
+		return c.ResourceClaimTemplateName != nil && !slices.ContainsFunc(pod.Status.ResourceClaimStatuses, func(s corev1.PodResourceClaimStatus) bool { return s.Name == c.Name })
+	})
 }
