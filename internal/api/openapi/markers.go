@@ -66,11 +66,23 @@ var (
 
 	// A field is required unless it is omitted when empty, or listed here.
 	optionalFields = []string{
-		"authentication.TokenRequestSpec.boundObjectRef", "authentication.TokenRequestSpec.expirationSeconds",
-		"core.ContainerImage.names", "core.Event.reportingComponent", "core.Event.reportingInstance", "core.GRPCAction.service",
-		"core.NodeRuntimeHandler.name", "core.ProjectedVolumeSource.sources", "core.TypedLocalObjectReference.apiGroup",
-		"core.TypedObjectReference.apiGroup", "discovery.EndpointSlice.ports", "rbac.ClusterRole.rules", "rbac.Role.rules",
-		"resource.DeviceClaim.requests",
+		"apps.ControllerRevision.revision", "apps.DaemonSetCondition.status", "apps.DaemonSetCondition.type", "apps.DeploymentCondition.status",
+		"apps.DeploymentCondition.type", "apps.ReplicaSetCondition.status", "apps.ReplicaSetCondition.type", "apps.StatefulSetCondition.status",
+		"apps.StatefulSetCondition.type", "apps.StatefulSetOrdinals.start", "apps.StatefulSetSpec.serviceName", "apps.StatefulSetStatus.availableReplicas",
+		"authentication.TokenRequest.spec", "authentication.TokenRequestSpec.audiences", "authentication.TokenRequestSpec.boundObjectRef",
+		"authentication.TokenRequestSpec.expirationSeconds", "authentication.TokenRequestStatus.expirationTimestamp",
+		"authentication.TokenRequestStatus.token", "autoscaling.HorizontalPodAutoscalerStatus.currentMetrics",
+		"batch.PodFailurePolicyOnPodConditionsPattern.status", "core.AzureFilePersistentVolumeSource.secretNamespace", "core.ContainerImage.names",
+		"core.Event.reportingComponent", "core.Event.reportingInstance", "core.GRPCAction.service", "core.NodeRuntimeHandler.name",
+		"core.ProjectedVolumeSource.sources", "core.TypedLocalObjectReference.apiGroup", "core.TypedObjectReference.apiGroup",
+		"discovery.EndpointSlice.endpoints", "discovery.EndpointSlice.ports", "events.Event.metadata", "flowcontrol.FlowSchemaSpec.matchingPrecedence",
+		"flowcontrol.LimitedPriorityLevelConfiguration.nominalConcurrencyShares", "flowcontrol.QueuingConfiguration.handSize",
+		"flowcontrol.QueuingConfiguration.queueLengthLimit", "flowcontrol.QueuingConfiguration.queues", "networking.IngressClassParametersReference.scope",
+		"networking.NetworkPolicySpec.podSelector", "policy.PodDisruptionBudgetStatus.currentHealthy", "policy.PodDisruptionBudgetStatus.desiredHealthy",
+		"policy.PodDisruptionBudgetStatus.disruptionsAllowed", "policy.PodDisruptionBudgetStatus.expectedPods", "rbac.ClusterRole.rules", "rbac.Role.rules",
+		"rbac.RoleRef.apiGroup", "resource.CapacityRequestPolicy.default", "resource.DeviceClaim.requests", "resource.DeviceClass.spec",
+		"resource.ResourceClaim.spec", "resource.ResourceClaimSpec.devices", "resource.ResourceClaimTemplate.spec",
+		"resource.ResourceClaimTemplateSpec.spec", "scheduling.PriorityClass.value", "storage.CSINodeDriver.topologyKeys",
 	}
 )
 
