@@ -109,6 +109,9 @@ func (d *driver) NodeUnstageVolume(ctx context.Context, r *csi.NodeUnstageVolume
 		if slices.Contains(slices.Collect(maps.Values(k.Published)), d.node) {
 			return d.fault("unstage while published")
 		}
+		if table, _ := os.ReadFile("/proc/self/mountinfo"); strings.Contains(string(table), r.VolumeId+"/data/") {
+			return d.fault("unstage while a part of it is mounted")
+		}
 		delete(k.Staged, d.node)
 		d.loops[r.VolumeId].Close()
 		delete(d.loops, r.VolumeId)

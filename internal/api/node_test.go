@@ -29,7 +29,7 @@ func TestNodeReachesOnlyWhatItsPodsUse(t *testing.T) {
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: theirs, namespace: $NS}, spec: {nodeName: other-$NS, containers: [{name: a, image: a, envFrom: [{secretRef: {name: theirs}}]}]}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: mine, namespace: $NS}, spec: {nodeName: $NS, containers: [{name: a, image: a, envFrom: [{secretRef: {name: mine}}]}]}}`)
+{apiVersion: v1, kind: Pod, metadata: {name: mine, namespace: $NS}, spec: {nodeName: $NS, volumes: [{name: v, persistentVolumeClaim: {claimName: mine}}], containers: [{name: a, image: a, envFrom: [{secretRef: {name: mine}}]}]}}`)
 	watchOne := func(name string) error {
 		w, err := core.ConfigMaps(ns).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name})
 		if err == nil {
@@ -65,6 +65,9 @@ func TestNodeReachesOnlyWhatItsPodsUse(t *testing.T) {
 		{failure(core.Secrets(ns).Get(ctx, "mine", get)), ""},
 		{failure(core.Secrets(ns).Get(ctx, "theirs", get)), "no relationship"},
 		{failure(core.Secrets(ns).List(ctx, metav1.ListOptions{})), "forbidden"},
+		{failure(core.PersistentVolumeClaims(ns).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=mine"})), ""},
+		{failure(core.PersistentVolumeClaims(ns).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=theirs"})), "no relationship"},
+		{failure(core.PersistentVolumeClaims(ns).List(ctx, metav1.ListOptions{})), "forbidden"},
 		{watchOne("kube-root-ca.crt"), ""},
 		{watchOne("other"), "no relationship"},
 		{failure(core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + ns})), ""},

@@ -26,6 +26,8 @@ import (
 const (
 	stopGrace = 10 * time.Second
 	podsDir   = "/var/lib/kubelet/pods"
+	// stagingDir holds the mounts that CSI drivers have made for the node.
+	stagingDir = "/var/lib/kubelet/plugins/kubernetes.io/csi"
 )
 
 // A Machine is the data directory of a server or an agent.
@@ -115,7 +117,7 @@ func (m *Machine) Down(ctx context.Context, grace time.Duration, purge bool) err
 	if !purge {
 		return nil
 	}
-	folders := []string{podsDir, "/var/lib/kubelet/device-plugins", "/var/log/pods", node.LogDir, m.Dir}
+	folders := []string{podsDir, "/var/lib/kubelet/device-plugins", "/var/lib/kubelet/plugins_registry", "/var/log/pods", node.LogDir, m.Dir}
 	if others {
 		folders = []string{m.Dir}
 	}

@@ -40,7 +40,7 @@ func mountsBelow(folders ...string) (points []string, err error) {
 // unmountBelow detaches proa's mounts inside the folders. It leaves a folder of the
 // data directory that the administrator has given a disk of its own.
 func unmountBelow(runDir, dataDir, podsDir string) error {
-	points, err := mountsBelow(runDir, filepath.Join(dataDir, "runtime"), podsDir)
+	points, err := mountsBelow(runDir, filepath.Join(dataDir, "runtime"), podsDir, stagingDir)
 	for _, point := range points {
 		// Or else what is mounted inside a bind of a host's folder would go from the host too.
 		_ = unix.Mount("", point, "", unix.MS_REC|unix.MS_PRIVATE, "")

@@ -62,7 +62,7 @@ func (c classes) checkGrowth(ctx context.Context, a admission.Attributes) error 
 	return err
 }
 
-// protectStorage keeps a claim or a volume from vanishing while it is in use.
+// protectStorage keeps a claim, a volume or their attributes from vanishing while it is in use.
 func protectStorage(_ context.Context, a admission.Attributes) error {
 	protect := func(meta *metav1.ObjectMeta, finalizer string) {
 		if !slices.Contains(meta.Finalizers, finalizer) {
@@ -73,6 +73,8 @@ func protectStorage(_ context.Context, a admission.Attributes) error {
 		protect(&claim.ObjectMeta, "kubernetes.io/pvc-protection")
 	} else if volume, ok := created[*corev1.PersistentVolume](a); ok {
 		protect(&volume.ObjectMeta, "kubernetes.io/pv-protection")
+	} else if class, ok := created[*storagev1.VolumeAttributesClass](a); ok {
+		protect(&class.ObjectMeta, "kubernetes.io/vac-protection")
 	}
 	return nil
 }

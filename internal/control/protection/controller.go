@@ -1,5 +1,5 @@
-// Package protection lets a deleted claim or volume go once nothing uses it, by
-// removing the finalizer that admission gave it.
+// Package protection lets a deleted claim, volume or VolumeAttributesClass go once
+// nothing uses it, by removing the finalizer that admission gave it.
 package protection
 
 import (
@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
@@ -60,6 +62,49 @@ func Volumes(shared informers.SharedInformerFactory) loop.Controller {
 				return nil, nil
 			}
 			return release(volume, finalizer), nil
+		},
+	}
+}
+
+// AttributesClasses returns the controller for VolumeAttributesClasses.
+func AttributesClasses(shared informers.SharedInformerFactory) loop.Controller {
+	const finalizer = "kubernetes.io/vac-protection"
+	classes, core := shared.Storage().V1().VolumeAttributesClasses(), shared.Core().V1()
+	lister, claims, volumes := classes.Lister(), core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister()
+	named := func(names ...*string) (keys []loop.Key) {
+		for _, name := range names {
+			if name != nil {
+				keys = append(keys, loop.Key{Name: *name})
+			}
+		}
+		return keys
+	}
+	ofVolume := func(v *corev1.PersistentVolume) []loop.Key { return named(v.Spec.VolumeAttributesClassName) }
+	ofClaim := func(c *corev1.PersistentVolumeClaim) []loop.Key {
+		keys := named(c.Spec.VolumeAttributesClassName, c.Status.CurrentVolumeAttributesClassName)
+		if change := c.Status.ModifyVolumeStatus; change != nil {
+			keys = append(keys, loop.Key{Name: change.TargetVolumeAttributesClassName})
+		}
+		return keys
+	}
+	return loop.Controller{
+		Name: "vac-protection-controller",
+		Watches: []loop.Watch{
+			loop.On(classes.Informer(), loop.Self[*storagev1.VolumeAttributesClass]),
+			loop.On(core.PersistentVolumes().Informer(), ofVolume), loop.On(core.PersistentVolumeClaims().Informer(), ofClaim),
+		},
+		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
+			class, err := lister.Get(pass.Key.Name)
+			if err != nil || !held(class, finalizer) {
+				return nil, nil
+			}
+			allClaims, _ := claims.List(labels.Everything()) // a cache does not fail
+			allVolumes, _ := volumes.List(labels.Everything())
+			if slices.ContainsFunc(allClaims, func(c *corev1.PersistentVolumeClaim) bool { return slices.Contains(ofClaim(c), pass.Key) }) ||
+				slices.ContainsFunc(allVolumes, func(v *corev1.PersistentVolume) bool { return slices.Contains(ofVolume(v), pass.Key) }) {
+				return nil, nil
+			}
+			return release(class, finalizer), nil
 		},
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/simulated"
 	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
 )
@@ -50,7 +51,7 @@ func Volumes(shared informers.SharedInformerFactory, remove Remover) loop.Contro
 			if doomed(volume) {
 				all, _ := nodes.List(labels.Everything())
 				for _, node := range all { // A node that has left the cluster took its folders along.
-					if !storage.Reaches(volume, node) {
+					if !storage.Reaches(volume, node) || simulated.Is(node) {
 						continue
 					}
 					if err := remove(ctx, node.Name, volume.Spec.CSI.VolumeHandle); err != nil {

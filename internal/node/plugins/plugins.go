@@ -90,7 +90,8 @@ func (r *Registry) Run(ctx context.Context) error {
 		}
 		select {
 		case <-watcher.Events:
-		case <-watcher.Errors: // events were lost, which the scan makes up for
+		case err := <-watcher.Errors:
+			r.Log.Warn("changes of plugins missed", "error", err) // which the scan makes up for
 		case <-ctx.Done():
 			return nil
 		}

@@ -40,6 +40,8 @@ type placement struct {
 	Folder    bool
 	Driver    string
 	Republish bool
+	// Mount means that Path is a mount point. Should it cease to be, the volume is not there.
+	Mount bool
 }
 
 func (s *Set) placementFile(volume string) string {
@@ -51,11 +53,15 @@ func (s *Set) placement(volume string) (p placement, err error) {
 	if err != nil {
 		return p, fmt.Errorf("the volume %q is not mounted: %w", volume, err)
 	}
-	return p, json.Unmarshal(data, &p)
+	if err = json.Unmarshal(data, &p); err == nil && p.Mount && !isMountPoint(p.Path) {
+		err = fmt.Errorf("the volume %q is no longer mounted at %s", volume, p.Path)
+	}
+	return p, err
 }
 
 func (s *Set) storePlacement(volume string, p placement) error {
 	path := s.placementFile(volume)
+	p.Mount = !p.Folder && !p.Block && isMountPoint(p.Path)
 	data, err := json.Marshal(p)
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o750)); err != nil {
 		return err

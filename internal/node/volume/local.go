@@ -77,14 +77,22 @@ func mountWithProgram(ctx context.Context, kind, source, target string, r csi.Re
 	if err := os.MkdirAll(target, 0o750); err != nil {
 		return err
 	}
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, target, 0, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+	if isMountPoint(target) {
 		return nil
 	}
 	if options = slices.Concat([]string{"defaults"}, options, r.Volume.Spec.MountOptions); r.ReadOnly {
 		options = append(options, "ro")
 	}
 	return run(ctx, "mount", "-t", kind, "-o", strings.Join(options, ","), "--", source, target)
+}
+
+// isMountPoint is also true of a file system that has stopped answering.
+func isMountPoint(path string) bool {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
+		return !errors.Is(err, unix.ENOENT)
+	}
+	return stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 func run(ctx context.Context, program string, args ...string) error {

@@ -30,6 +30,8 @@ type Run struct {
 	Users     podspec.Users
 }
 
+const subPathFolder = "volume-subpaths"
+
 var propagations = map[corev1.MountPropagationMode]cri.MountPropagation{
 	corev1.MountPropagationHostToContainer: cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER,
 	corev1.MountPropagationBidirectional:   cri.MountPropagation_PROPAGATION_BIDIRECTIONAL,
@@ -92,6 +94,7 @@ func (s *Set) mount(pod *corev1.Pod, run Run, i int) (*cri.Mount, error) {
 	if storage.External(&v) {
 		p, err := s.placement(v.Name)
 		if err != nil {
+			s.changed() // so that it is mounted again
 			return nil, err
 		} else if p.Block {
 			return nil, fmt.Errorf("the volume %q has volumeMode Block, so it belongs in volumeDevices", v.Name)
@@ -100,7 +103,7 @@ func (s *Set) mount(pod *corev1.Pod, run Run, i int) (*cri.Mount, error) {
 	}
 	mount.RecursiveReadOnly = run.Features.RecursiveReadOnly && ptr.Deref(m.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled
 	if sub != "" {
-		pinned := filepath.Join(s.disk, "volume-subpaths", run.Container.Name, strconv.Itoa(i))
+		pinned := filepath.Join(s.disk, subPathFolder, run.Container.Name, strconv.Itoa(i))
 		if err := pinSubPath(mount.HostPath, sub, pinned); err != nil {
 			return nil, fmt.Errorf("subPath %q of volume %q: %w", sub, v.Name, err)
 		}

@@ -144,6 +144,9 @@ func (s *Set) Remove(ctx context.Context) error {
 		s.sources.leave(src, s)
 	}
 	clear(s.watched)
+	if err := unmountBelow(filepath.Join(s.disk, subPathFolder)); err != nil { // They would keep a driver's disk busy.
+		return err
+	}
 	if s.CSI != nil {
 		if err := s.CSI.UnmountAll(ctx, s.disk); err != nil {
 			return err

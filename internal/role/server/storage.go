@@ -19,6 +19,7 @@ import (
 	"cluster.local/proa/internal/control/binder"
 	"cluster.local/proa/internal/control/ephemeral"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/protection"
 	"cluster.local/proa/internal/control/provisioner"
 	"cluster.local/proa/internal/node/nodedisk"
 )
@@ -38,6 +39,7 @@ func (w *wiring) wireStorage(client *loop.Client) error {
 			return reader.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 		}), nil
 	}, volumes, claims)
+	w.addOnFirstUse(client, func() (loop.Controller, error) { return protection.AttributesClasses(shared), nil }, storagev1.Resource("volumeattributesclasses"))
 	w.addWhenNeeded("attach controller", inline, func(context.Context) (*loop.Loop, error) {
 		controller, err := attach.New(shared)
 		return loop.New(controller, client, log), err
