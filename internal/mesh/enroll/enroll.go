@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/network/changes"
@@ -128,6 +129,9 @@ func (n *Node) Attach(ctx context.Context, pod podnet.Pod, _ netip.Addr) error {
 	}
 	object, err := n.podObject(ctx, s)
 	var wanted bool
+	if err == nil {
+		err = inject.Capture(s.NetNS, object, n.cfg.DNS)
+	}
 	if err == nil {
 		wanted, err = n.wantedNow(ctx, object)
 	}

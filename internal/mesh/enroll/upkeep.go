@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"cluster.local/proa/internal/mesh/capture"
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/network/endpoint"
 )
@@ -62,7 +63,7 @@ func (n *Node) outsiders() []netip.Addr {
 	for _, pod := range slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !model.IsWorkload(pod) }) {
 		for _, address := range endpoint.Parse(pod.Status.PodIP) {
 			others, shared := outside[address] // as it passes from one pod to the next
-			outside[address] = (others || !shared) && pod.Annotations[model.RedirectionAnnotation] == "" && !n.wantedByCache(pod)
+			outside[address] = (others || !shared) && pod.Annotations[model.RedirectionAnnotation] == "" && !n.wantedByCache(pod) && !inject.Has(pod)
 		}
 	}
 	found := []netip.Addr{}

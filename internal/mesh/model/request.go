@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/waypoint"
@@ -58,7 +59,7 @@ func (r *requestRules) policyFor(pod *corev1.Pod) []byte {
 		}
 	}
 	needed := len(authentications) > 0 || slices.ContainsFunc(authorizations, func(a istioroute.Object[*istio.AuthorizationPolicy]) bool { return istioroute.NeedsHTTP(a.Spec) })
-	if !needed || IsGateway(pod) || waypoint.Is(pod) {
+	if !needed || (IsGateway(pod) || waypoint.Is(pod)) && !inject.Has(pod) {
 		return nil
 	}
 	data, _ := json.Marshal(istioroute.Policy(authorizations, authentications, r.mesh)) // plain values cannot fail

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
@@ -33,10 +34,10 @@ const (
 const RootNamespace = wire.RootNamespace
 
 // PodChoice reports whether a pod asks to be in the mesh. If it does not say,
-// its namespace decides.
+// its namespace decides. One with a proxy of its own is not the node proxy's.
 func PodChoice(pod *corev1.Pod) (ambient, said bool) {
 	mode := pod.Labels[ModeLabel]
-	if pod.Spec.HostNetwork || mode == "none" {
+	if pod.Spec.HostNetwork || mode == "none" || inject.Has(pod) || inject.IsGateway(pod) {
 		return false, true
 	}
 	return mode == "ambient", mode == "ambient"
@@ -65,7 +66,7 @@ type Surroundings struct {
 
 // IsGateway reports whether a pod is a gateway's, whose inbound traffic is its own business.
 func IsGateway(pod *corev1.Pod) bool {
-	return pod.Labels[waypoint.ManagedLabel] == waypoint.ManagedGateway
+	return pod.Labels[waypoint.ManagedLabel] == waypoint.ManagedGateway || inject.IsGateway(pod)
 }
 
 // ownerName returns the name by which metrics know a pod and its replicas.
@@ -108,9 +109,12 @@ func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloa
 		workload.Role = workloadpb.Role_WAYPOINT
 		workload.Serves = gatewayAddress(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels[waypoint.NameLabel]}, policies.domain)
 	}
-	if IsGateway(pod) {
+	switch {
+	case inject.Has(pod):
+		workload.TunnelProtocol, workload.NativeTunnel = workloadpb.TunnelProtocol_HBONE, true
+	case IsGateway(pod):
 		workload.Role = workloadpb.Role_GATEWAY
-	} else if pod.Annotations[RedirectionAnnotation] == RedirectionEnabled {
+	case pod.Annotations[RedirectionAnnotation] == RedirectionEnabled:
 		workload.TunnelProtocol = workloadpb.TunnelProtocol_HBONE
 	}
 	return workload

@@ -318,6 +318,8 @@ type Workload struct {
 	CanonicalRevision string                 `protobuf:"bytes,11,opt,name=canonical_revision,json=canonicalRevision,proto3" json:"canonical_revision,omitempty"`
 	// The name of its Deployment, or other owner.
 	WorkloadName string `protobuf:"bytes,13,opt,name=workload_name,json=workloadName,proto3" json:"workload_name,omitempty"`
+	// It ends its tunnels itself, so its node's proxy does not.
+	NativeTunnel bool `protobuf:"varint,14,opt,name=native_tunnel,json=nativeTunnel,proto3" json:"native_tunnel,omitempty"`
 	// The selector-scoped policies that apply, as NAMESPACE/NAME.
 	AuthorizationPolicies []string `protobuf:"bytes,16,rep,name=authorization_policies,json=authorizationPolicies,proto3" json:"authorization_policies,omitempty"`
 	Uid                   string   `protobuf:"bytes,20,opt,name=uid,proto3" json:"uid,omitempty"`
@@ -442,6 +444,13 @@ func (x *Workload) GetWorkloadName() string {
 		return x.WorkloadName
 	}
 	return ""
+}
+
+func (x *Workload) GetNativeTunnel() bool {
+	if x != nil {
+		return x.NativeTunnel
+	}
+	return false
 }
 
 func (x *Workload) GetAuthorizationPolicies() []string {
@@ -1153,7 +1162,7 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\aAddress\x126\n" +
 	"\bworkload\x18\x01 \x01(\v2\x18.istio.workload.WorkloadH\x00R\bworkload\x123\n" +
 	"\aservice\x18\x02 \x01(\v2\x17.istio.workload.ServiceH\x00R\aserviceB\x06\n" +
-	"\x04type\"\xbc\a\n" +
+	"\x04type\"\xe1\a\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1c\n" +
@@ -1166,7 +1175,8 @@ const file_mesh_wire_workloadpb_workload_proto_rawDesc = "" +
 	"\x0ecanonical_name\x18\n" +
 	" \x01(\tR\rcanonicalName\x12-\n" +
 	"\x12canonical_revision\x18\v \x01(\tR\x11canonicalRevision\x12#\n" +
-	"\rworkload_name\x18\r \x01(\tR\fworkloadName\x125\n" +
+	"\rworkload_name\x18\r \x01(\tR\fworkloadName\x12#\n" +
+	"\rnative_tunnel\x18\x0e \x01(\bR\fnativeTunnel\x125\n" +
 	"\x16authorization_policies\x18\x10 \x03(\tR\x15authorizationPolicies\x12\x10\n" +
 	"\x03uid\x18\x14 \x01(\tR\x03uid\x12B\n" +
 	"\bservices\x18\x16 \x03(\v2&.istio.workload.Workload.ServicesEntryR\bservices\x124\n" +
