@@ -34,7 +34,7 @@ func Main(args []string) int {
 	root.AddCommand(
 		upCommand(&where), downCommand(&where), statusCommand(&where), kubeconfigCommand(&where),
 		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(), agentCommand(),
-		tokenCommand(&where), nodeCommand(&where), apiServerCommand(), meshCommand(&where),
+		tokenCommand(&where), nodeCommand(&where), apiServerCommand(), meshCommand(&where), snapshotCommand(&where), pauseCommand(&where),
 	)
 	root.SetArgs(args)
 

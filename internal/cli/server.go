@@ -42,6 +42,8 @@ it; "proa down" stops them too.`,
 	flags.DurationVar(&cfg.NodeCertificateLifetime, "node-certificate-lifetime", 30*24*time.Hour, "how long an agent's certificate lasts; it is renewed halfway")
 	flags.IntVar(&cfg.SimulatedNodes, "simulated-nodes", 0, "add `N` nodes that report pods as running and run nothing, for scale tests")
 	flags.BoolVar(&cfg.ExpectPeers, "expect-servers", false, "be ready for more servers, which spares this one a restart when the second joins")
+	flags.DurationVar(&cfg.Snapshots.Every, "snapshot-every", 12*time.Hour, "how often to save the store in the data directory's snapshots/; 0 is never")
+	flags.UintVar(&cfg.Snapshots.Keep, "snapshot-keep", 5, "how many of those to keep; 0 is all")
 	bindFiles(flags, &cfg.Files)
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cluster.local/proa/internal/local"
+	"cluster.local/proa/internal/snapshot"
 	"cluster.local/proa/internal/node/agent"
 )
 
@@ -19,6 +20,7 @@ func upCommand(where *location) *cobra.Command {
 	var (
 		options    = local.Options{Progress: progress}
 		manifests  []string
+		from       string
 		foreground bool
 		simulated  uint16
 	)
@@ -40,6 +42,11 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 			if cmd.Flags().Changed("simulated-nodes") {
 				options.SimulatedNodes = &simulated
 			}
+			if from != "" {
+				if err := cluster.Fork(cmd.Context(), snapshot.Path(local.SnapshotHome(), from), progress); err != nil {
+					return err
+				}
+			}
 			if err := up(cmd.Context(), cluster, options); err != nil {
 				return err
 			}
@@ -56,6 +63,7 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&manifests, "filename", "f", nil, "apply the manifests at this `PATH` once the cluster is up (repeatable)")
+	flags.StringVar(&from, "from", "", "create the cluster as a copy of this `SNAPSHOT`, a name or a file")
 	flags.BoolVar(&foreground, "foreground", false, "stay, and stop the cluster on Ctrl-C or SIGTERM")
 	flags.TextVar(&options.Subnet, "subnet", netip.Prefix{}, "the /24 `CIDR` between the host and the cluster (default: a free one)")
 	flags.Uint16Var(&options.APIPort, "api-port", 0, "the API's `PORT` on 127.0.0.1 (default: a free one)")

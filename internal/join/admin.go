@@ -124,7 +124,27 @@ func (a *Admin) CopyImages(ctx context.Context, archive io.Reader) (all []Delive
 	return all, err
 }
 
+// Export writes all that the store holds.
+func (a *Admin) Export(ctx context.Context, w io.Writer) error {
+	answer, err := a.open(ctx, ExportPath, nil)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	_, err = io.Copy(w, answer)
+	return err
+}
+
 func (a *Admin) post(ctx context.Context, path string, body io.Reader) ([]byte, error) {
+	answer, err := a.open(ctx, path, body)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	return io.ReadAll(answer)
+}
+
+func (a *Admin) open(ctx context.Context, path string, body io.Reader) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.config.Host+path, body)
 	if err != nil {
 		return nil, err
@@ -133,9 +153,9 @@ func (a *Admin) post(ctx context.Context, path string, body io.Reader) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
 		return nil, Failure(response)
 	}
-	return io.ReadAll(response.Body)
+	return response.Body, nil
 }

@@ -24,7 +24,7 @@ import (
 // Enter joins the cluster of the servers, and stores what it is granted in dir.
 // If it is cut short it can be run again.
 func Enter(ctx context.Context, dir string, servers []string, token Token, request Request, log *slog.Logger) (*State, error) {
-	key, err := pki.LoadOrCreateKey(filepath.Join(dir, keyFile))
+	key, err := pki.LoadOrCreateKey(filepath.Join(dir, KeyFile))
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ type Credentials struct {
 
 // LoadCredentials returns those of a state. The certificate may have lapsed.
 func LoadCredentials(state *State) (*Credentials, error) {
-	path := filepath.Join(state.dir, keyFile)
+	path := filepath.Join(state.dir, KeyFile)
 	if _, err := os.Stat(path); err != nil {
 		return nil, fmt.Errorf("the node's key is gone; run `proa node rm %s` on a server and `proa down --purge` here, and join anew: %w", state.Name, err)
 	}

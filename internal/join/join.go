@@ -27,6 +27,7 @@ const (
 	MembersPath   = Root + "members" // this and the rest for administrators
 	NodesPath     = Root + "nodes/"
 	ImagesPath    = Root + "images"
+	ExportPath    = Root + "export"
 )
 
 const (

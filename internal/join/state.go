@@ -20,7 +20,10 @@ import (
 const (
 	// StateFile is what a machine remembers of its cluster, in its data directory.
 	StateFile = "node.json"
-	keyFile   = "node.key"
+	// KeyFile is the node's private key.
+	KeyFile = "node.key"
+	// StagingDir is where a snapshot is made ready, before anything else is touched.
+	StagingDir = ".restoring"
 	// format is the version of the data directory's layout and content.
 	format = 1
 )
@@ -88,7 +91,7 @@ func Claim(dir string) error {
 	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if !slices.Contains([]string{keyFile, "config", "config.yaml", "front-proxy-ca.pem", "images", "lost+found", "token"}, name) && !strings.HasPrefix(name, ".node.") {
+		if !slices.Contains([]string{KeyFile, StagingDir, "config", "config.yaml", "front-proxy-ca.pem", "images", "lost+found", "token"}, name) && !strings.HasPrefix(name, ".node.") {
 			return fmt.Errorf("%s holds other files, such as %q; choose a new or empty folder with --data-dir", dir, name)
 		}
 	}

@@ -87,16 +87,19 @@ func Locate(name, dir string) (*Cluster, error) {
 // defaultDir is in Home for root. Other users have a home of their own for
 // API-only clusters, and see root's cluster unless they have a namesake.
 func defaultDir(name string) string {
-	roots := filepath.Join(Home, name)
-	home, err := os.UserHomeDir()
-	if os.Geteuid() == 0 || err != nil {
-		return roots
-	}
-	own := filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "proa", name)
+	roots, own := filepath.Join(Home, name), filepath.Join(home(), name)
 	if exists(roots) && !exists(own) {
 		return roots
 	}
 	return own
+}
+
+func home() string {
+	own, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return Home
+	}
+	return filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(own, ".local", "state")), "proa")
 }
 
 func exists(path string) bool {
@@ -138,16 +141,23 @@ func (c *Cluster) Load() error {
 	return nil
 }
 
-// create begins a new cluster, in a folder that holds nothing else.
-func (c *Cluster) create(options Options) error {
+func (c *Cluster) checkEmpty() error {
 	entries, err := os.ReadDir(c.Dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != "lost+found" && !strings.HasPrefix(name, "."+recordFile) {
+		if name := entry.Name(); name != "lost+found" && name != stagingDir && !strings.HasPrefix(name, "."+recordFile) {
 			return fmt.Errorf("%s holds other files, such as %q; choose a new or empty folder with --data-dir", c.Dir, name)
 		}
+	}
+	return nil
+}
+
+// create begins a new cluster, in a folder that holds nothing else.
+func (c *Cluster) create(options Options) error {
+	if err := c.checkEmpty(); err != nil {
+		return err
 	}
 	c.ID, c.APIOnly, c.IPFamily, c.Nodes = rand.String(10), options.APIOnly, options.IPFamily, []member{{1, true}}
 	c.ExternalCloud = options.ExternalCloud

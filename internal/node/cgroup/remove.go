@@ -36,15 +36,15 @@ func (g Group) Kill() error {
 			return nil
 		}
 		if !g.V2 || write(dir, "cgroup.kill", "1") != nil {
-			killListed(dir, pids[:min(len(pids), killBatch)])
+			signalListed(dir, pids[:min(len(pids), killBatch)], unix.SIGKILL)
 		}
 		return fmt.Errorf("%d processes remain in %s: %w", len(pids), dir, unix.EBUSY)
 	})
 }
 
-// killListed pins each process and then checks that it is still a member, so
+// signalListed pins each process and then checks that it is still a member, so
 // that a reused number is never signalled.
-func killListed(dir string, pids []int) {
+func signalListed(dir string, pids []int, signal unix.Signal) {
 	pinned := map[int]int{}
 	for _, pid := range pids {
 		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
@@ -54,7 +54,7 @@ func killListed(dir string, pids []int) {
 	}
 	for _, pid := range processes(dir) {
 		if fd, ok := pinned[pid]; ok {
-			_ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) // the next round tells
+			_ = unix.PidfdSendSignal(fd, signal, nil, 0) // the next round tells
 		}
 	}
 }

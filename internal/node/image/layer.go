@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/untar"
 )
 
 const (
@@ -124,7 +125,7 @@ func (s *Store) ensureLayer(ctx context.Context, scratch, digest string, open fu
 		return err
 	}
 	sum := sha256.New()
-	if err := unpack(dir, io.TeeReader(archive, sum)); err != nil {
+	if err := untar.Layer(dir, io.TeeReader(archive, sum)); err != nil {
 		return err
 	}
 	if _, err := io.Copy(sum, archive); err != nil { // the padding counts too

@@ -32,6 +32,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/untar"
 )
 
 func TestPull(t *testing.T) {
@@ -207,7 +209,7 @@ func zstdLayer(entries ...entry) v1.Layer {
 
 func TestLayersComeTogether(t *testing.T) {
 	marked := file("f", "b")
-	marked.PAXRecords = map[string]string{xattrRecord + "user.note": "kept"}
+	marked.PAXRecords = map[string]string{untar.XattrRecord + "user.note": "kept"}
 	served := shelf(t, map[string]v1.Image{"web:1": must(mutate.AppendLayers(imageOf(runtime.GOARCH, "a"), zstdLayer(marked), zstdLayer(file("f", "c"), file(".wh.g", ""))))})
 	var blobs atomic.Int32
 	var together sync.WaitGroup

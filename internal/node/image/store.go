@@ -19,6 +19,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -268,6 +269,9 @@ func (s *Store) lock(name string, how int) (fileLock, error) {
 	}
 	return fileLock{file}, nil
 }
+
+// Preserve keeps every layer from being deleted, until the result is closed.
+func (s *Store) Preserve() (io.Closer, error) { return s.lock(layersLock, unix.LOCK_SH) }
 
 // Changes returns a channel that receives when any process adds or removes an
 // image, until ctx ends. Changes that come together may be merged. If the kernel

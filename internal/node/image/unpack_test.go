@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
+
+	"cluster.local/proa/internal/untar"
 )
 
 func TestUnpackKeepsMetadataAndConvertsWhiteouts(t *testing.T) {
@@ -17,8 +19,8 @@ func TestUnpackKeepsMetadataAndConvertsWhiteouts(t *testing.T) {
 	dir, program := link(tar.TypeDir, "bin/", ""), file("bin/a", "program")
 	dir.ModTime = time.Unix(1000, 0)
 	program.Mode, program.Uid, program.Gid = 0o4750, 7, 8
-	program.PAXRecords = map[string]string{xattrRecord + "user.note": "kept", xattrRecord + "trusted.overlay.redirect": "/etc"}
-	must(0, unpack(root, bytes.NewReader(tarOf(
+	program.PAXRecords = map[string]string{untar.XattrRecord + "user.note": "kept", untar.XattrRecord + "trusted.overlay.redirect": "/etc"}
+	must(0, untar.Layer(root, bytes.NewReader(tarOf(
 		dir, program, link(tar.TypeLink, "bin/b", "bin/a"), link(tar.TypeSymlink, "sbin", "/bin"), file("sbin/c", "through"),
 		file("etc/.wh.gone", ""), file("var/.wh..wh..opq", ""), file(".wh.opt", ""), link(tar.TypeDir, "opt/", ""),
 	))))
@@ -64,7 +66,7 @@ func TestNoEntryReachesOutsideItsRoot(t *testing.T) {
 			kind := rapid.SampledFrom([]byte{tar.TypeSymlink, tar.TypeLink, tar.TypeDir, tar.TypeReg}).Draw(t, "kind")
 			entries = append(entries, link(kind, paths.Draw(t, "name"), paths.Draw(t, "target")))
 		}
-		_ = unpack(root, bytes.NewReader(tarOf(entries...))) // refusing is as good
+		_ = untar.Layer(root, bytes.NewReader(tarOf(entries...))) // refusing is as good
 		must(0, unix.Stat(witness, &after))
 		if after != before || len(must(os.ReadDir(outside))) != 2 {
 			t.Fatal("something outside the root changed")

@@ -57,6 +57,7 @@ func (w *wiring) front(api http.Handler) http.Handler {
 	})))
 	mux.Handle("POST "+join.NodesPath+"{name}/remove", w.forAdministrators(join.Serve(w.removeNode)))
 	mux.Handle("POST "+join.ImagesPath, w.forAdministrators(w.copyImages))
+	mux.Handle("POST "+join.ExportPath, w.forAdministrators(w.exportStore))
 	api = w.guard.Wrap(api)
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		switch {

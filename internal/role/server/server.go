@@ -54,6 +54,7 @@ type Config struct {
 	SimulatedNodes          int // how many to keep beside the real ones
 	// LoadBalancerPool has the ranges, as CIDR or FIRST-LAST, from which Services get addresses by default.
 	LoadBalancerPool []string
+	Snapshots        Schedule
 }
 
 // ParseName checks one of Config's Names.
@@ -119,6 +120,7 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 				return err
 			}
 		}
+		w.wireSnapshots()
 		close(w.wired)
 		w.api.Informers().Start(running.Done())
 		return w.Run(running, func() {

@@ -1,7 +1,9 @@
-package image
+// Package untar writes archives of files below a root, which no entry can leave.
+package untar
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,24 +19,35 @@ import (
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
-	xattrRecord    = "SCHILY.xattr."
+	// XattrRecord begins the name of a PAX record that holds an extended attribute.
+	XattrRecord = "SCHILY.xattr."
 )
 
-// unpacker writes a layer below root, which nothing else may touch meanwhile.
+// unpacker writes below root, which nothing else may touch meanwhile.
 // It resolves every path as if root were "/", and never follows a path's last element.
 type unpacker struct {
-	root string
-	buf  []byte
+	root     string
+	buf      []byte
+	verbatim bool
 }
 
-// unpack extracts a layer's archive into root, with whiteouts in overlayfs's form.
-func unpack(root string, r io.Reader) error {
-	u := unpacker{root: root, buf: make([]byte, 256<<10)}
+// Layer extracts an image's layer, with whiteouts in overlayfs's form.
+func Layer(root string, r io.Reader) error {
 	if err := os.Chmod(root, 0o755); err != nil {
 		return err
 	}
+	return unpacker{root: root}.unpack(tar.NewReader(r))
+}
+
+// Verbatim extracts a copy of a node's own files: no name is special, and every attribute is kept.
+func Verbatim(root string, archive *tar.Reader) error {
+	return unpacker{root: root, verbatim: true}.unpack(archive)
+}
+
+func (u unpacker) unpack(archive *tar.Reader) error {
+	u.buf = make([]byte, 256<<10)
 	var dirs []*tar.Header
-	for archive := tar.NewReader(r); ; {
+	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -80,13 +93,13 @@ func (u unpacker) extract(h *tar.Header, content io.Reader) error {
 	if err := makeParents(parent); err != nil {
 		return err
 	}
-	if base := filepath.Base(target); strings.HasPrefix(base, whiteoutPrefix) {
+	if base := filepath.Base(target); !u.verbatim && strings.HasPrefix(base, whiteoutPrefix) {
 		return whiteout(parent, base)
 	}
 	if err := u.create(target, h, content); err != nil || h.Typeflag == tar.TypeLink {
 		return err
 	}
-	return setAttributes(target, h)
+	return u.setAttributes(target, h)
 }
 
 // makeParents is MkdirAll with a mode that the umask does not narrow.
@@ -173,12 +186,31 @@ func (u unpacker) writeFile(target string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{file}, content, u.buf) // hides ReadFrom, which allocates
+	size, err := io.CopyBuffer(&sparse{file: file}, content, u.buf)
+	if err == nil && size >= holeSize {
+		err = file.Truncate(size) // It may end in a hole.
+	}
 	return errors.Join(err, file.Close())
 }
 
+const holeSize = 32 << 10
+
+// sparse leaves a hole for each long write of zeros.
+type sparse struct {
+	file   *os.File
+	offset int64
+}
+
+func (s *sparse) Write(data []byte) (n int, err error) {
+	if n = len(data); n < holeSize || data[0] != 0 || !bytes.Equal(data[1:], data[:n-1]) {
+		n, err = s.file.WriteAt(data, s.offset)
+	}
+	s.offset += int64(n)
+	return n, err
+}
+
 // setAttributes sets the owner first, since that clears setuid bits and capabilities.
-func setAttributes(target string, h *tar.Header) error {
+func (u unpacker) setAttributes(target string, h *tar.Header) error {
 	if err := os.Lchown(target, h.Uid, h.Gid); err != nil {
 		return err
 	}
@@ -189,8 +221,8 @@ func setAttributes(target string, h *tar.Header) error {
 	}
 	for key, value := range h.PAXRecords {
 		// Trusted attributes would let an image instruct overlayfs, and labels are the host's to give.
-		name, ok := strings.CutPrefix(key, xattrRecord)
-		if !ok || strings.HasPrefix(name, "trusted.") || name == "security.selinux" {
+		name, ok := strings.CutPrefix(key, XattrRecord)
+		if !ok || !u.verbatim && strings.HasPrefix(name, "trusted.") || name == "security.selinux" {
 			continue
 		}
 		err := unix.Lsetxattr(target, name, []byte(value), 0)
