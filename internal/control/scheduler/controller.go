@@ -38,8 +38,9 @@ type scheduler struct {
 	namespaces corelisters.NamespaceLister
 
 	// These belong to the plan; there is one key, so one runs at a time.
-	hosts []*host // by name
-	stuck map[types.UID]attempt
+	hosts    []*host // by name
+	stuck    map[types.UID]attempt
+	awaiting map[types.UID]bool
 
 	mu    sync.Mutex
 	dirty map[string]bool // nodes to add up anew
@@ -61,7 +62,7 @@ func New(shared informers.SharedInformerFactory, client kubernetes.Interface, su
 	core := shared.Core().V1()
 	s := &scheduler{
 		client: client, pods: core.Pods().Informer(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		shared: shared, dirty: map[string]bool{},
+		shared: shared, dirty: map[string]bool{}, awaiting: map[types.UID]bool{},
 	}
 	for _, supplier := range suppliers {
 		s.supplies = append(s.supplies, &supply{Supplier: supplier})
@@ -112,6 +113,7 @@ func (s *scheduler) nodeChanged(before, after *corev1.Node) []loop.Key {
 
 func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
 	queue := slices.DeleteFunc(bynode.Pods(s.pods, ""), func(pod *corev1.Pod) bool { return !waiting(pod) })
+	s.forgetGone(queue)
 	if len(queue) == 0 {
 		s.stuck = nil
 		return nil, nil
@@ -123,7 +125,7 @@ func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, er
 	latest := s.refresh()
 	var budgetsErr error
 	p := planner{
-		hosts: s.hosts, now: pass.Now, namespace: s.labelsOf, orders: orders,
+		hosts: s.hosts, now: pass.Now, namespace: s.labelsOf, orders: orders, awaiting: s.awaiting,
 		budgets: sync.OnceValue(func() []policyv1.PodDisruptionBudget {
 			list, err := s.client.PolicyV1().PodDisruptionBudgets("").List(ctx, metav1.ListOptions{})
 			if budgetsErr = err; err != nil {
@@ -151,6 +153,23 @@ func (s *scheduler) plan(ctx context.Context, pass loop.Pass) ([]loop.Action, er
 		}
 	}
 	return actions, budgetsErr
+}
+
+// forgetGone frees the room of the pods that were deleted while they waited for supplies.
+func (s *scheduler) forgetGone(queue []*corev1.Pod) {
+	if len(s.awaiting) == 0 {
+		return
+	}
+	still := map[types.UID]bool{}
+	for _, pod := range queue {
+		if s.awaiting[pod.UID] {
+			still[pod.UID] = true
+		}
+	}
+	if len(still) < len(s.awaiting) {
+		s.note("", news{room: 1})
+	}
+	s.awaiting = still
 }
 
 // refresh adds up the nodes that have changed.

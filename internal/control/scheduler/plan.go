@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"cluster.local/proa/internal/control/loop"
@@ -35,6 +36,9 @@ type planner struct {
 	namespace func(name string) labels.Set
 	budgets   func() []policyv1.PodDisruptionBudget
 	orders    func(*corev1.Pod) []Order // nil without suppliers
+	// awaiting has the pods that have a node and wait for supplies there. They keep their
+	// place before their equals, since a volume that is being made cannot follow them elsewhere.
+	awaiting map[types.UID]bool
 	// hopeless tells that nothing has happened since the pod last fitted nowhere.
 	hopeless func(*corev1.Pod) bool
 }
@@ -44,6 +48,7 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 	slices.SortFunc(queue, func(a, b *corev1.Pod) int {
 		return cmp.Or(
 			cmp.Compare(corev1helpers.PodPriority(b), corev1helpers.PodPriority(a)),
+			cmp.Compare(p.turn(a), p.turn(b)),
 			cmp.Compare(b.Status.NominatedNodeName, a.Status.NominatedNodeName),
 			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
 			cmp.Compare(a.Name, b.Name),
@@ -68,11 +73,13 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 		if chosen != nil {
 			chosen.add(c.resident)
 			if steps, ready := c.take(chosen); !ready {
+				p.awaiting[pod.UID] = true
 				if supplying = append(supplying, steps...); !slices.ContainsFunc(steps, func(step loop.Action) bool { return step.Object != nil }) {
 					tried-- // it only waits
 				}
 				continue
 			}
+			delete(p.awaiting, pod.UID)
 			actions = append(actions, loop.Bind(pod, chosen.Name).Reporting(loop.Event{
 				About: pod, Reason: "Scheduled", Message: fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, chosen.Name),
 			}))
@@ -90,6 +97,13 @@ func (p planner) plan(queue []*corev1.Pod) (actions []loop.Action, stuck []*core
 		later = append(later, loop.WakeAt(p.now))
 	}
 	return slices.Concat(actions, later, supplying), stuck
+}
+
+func (p planner) turn(pod *corev1.Pod) int {
+	if p.awaiting[pod.UID] {
+		return 0
+	}
+	return 1
 }
 
 // choose returns the best host, or else the names of the nodes by their reason for refusing.
