@@ -12,10 +12,14 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
+
+# Archives and Debian packages, for ARCH or else amd64 and arm64.
+dist:
+	packaging/build dist $(ARCH)
 
 demo: build
 	go build -o bin/ ./examples/hello

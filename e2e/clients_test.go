@@ -38,7 +38,7 @@ func TestClients(t *testing.T) {
 			env.Setenv(binVariable, shared.bin)
 			env.Setenv("PATH", filepath.Join(tools, "clients/bin")+":"+bench+":"+env.Getenv("PATH"))
 			env.Defer(func() {
-				_ = run(shared.proa(), "down", "--purge", "--grace", "0s", "--data-dir", filepath.Join(env.WorkDir, "c"))
+				purgeClusters(env.WorkDir)
 				_ = run(filepath.Join(bench, "reference-cluster"), "down", reference)
 			})
 			_, err := installKubectl(env, filepath.Join(env.WorkDir, "kubeconfig"))

@@ -45,12 +45,7 @@ func TestLocal(t *testing.T) {
 			env.Setenv("AMBIENT_DOCS", os.Getenv("AMBIENT_DOCS"))
 			env.Setenv("TESTER", filepath.Join(filepath.Dir(shared.proa()), "tester"))
 			env.Setenv("RECIPES", os.Getenv("RECIPES"))
-			env.Defer(func() {
-				records, _ := filepath.Glob(filepath.Join(env.WorkDir, "*", "cluster.json"))
-				for _, record := range records {
-					_ = run(shared.proa(), "down", "--purge", "--grace", "0s", "--data-dir", filepath.Dir(record))
-				}
-			})
+			env.Defer(func() { purgeClusters(env.WorkDir) })
 			_, err := installKubectl(env, filepath.Join(env.WorkDir, "kubeconfig"))
 			return err
 		},
@@ -111,5 +106,12 @@ func publish(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Check(tarball.WriteToFile(ts.MkAbs(args[1]), tag, image))
 	} else {
 		ts.Check(remote.Write(tag, image))
+	}
+}
+
+func purgeClusters(work string) {
+	records, _ := filepath.Glob(filepath.Join(work, "*", "cluster.json"))
+	for _, record := range records {
+		_ = run(shared.proa(), "down", "--purge", "--grace", "0s", "--data-dir", filepath.Dir(record))
 	}
 }

@@ -158,8 +158,8 @@ func TestComponentsHaveTheirOwnRights(t *testing.T) {
 		{"system:kube-proxy", "", action{Verb: "watch", Group: "discovery.k8s.io", Resource: "endpointslices"}, true},
 		{"system:serviceaccount:kube-system:job-controller", "", action{Verb: "create", Resource: "pods"}, true},
 		{"system:serviceaccount:kube-system:job-controller", "", action{Verb: "get", Resource: "secrets"}, false},
-		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies", Subresource: "status"}, true},
-		{"system:proa:mesh", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies"}, false},
+		{"system:proa:gateway", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies", Subresource: "status"}, true},
+		{"system:proa:gateway", "", action{Verb: "patch", Group: "security.istio.io", Resource: "authorizationpolicies"}, false},
 	} {
 		if got := may(t, c.user, c.group, c.action); got != c.want {
 			t.Errorf("%s, %+v: got %v, want %v", c.user, c.action, got, c.want)

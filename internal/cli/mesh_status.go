@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,22 +20,21 @@ import (
 
 // surveyFlags say whom to ask, and how to print the answer.
 type surveyFlags struct {
-	namespace, output string
-	viaProxies        bool
-	limit             int
+	namespace  string
+	output     format
+	viaProxies bool
+	limit      int
 }
 
 func (f *surveyFlags) bind(cmd *cobra.Command, namespace string) {
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", namespace, "the `NAMESPACE` of the pods")
-	cmd.Flags().StringVarP(&f.output, "output", "o", "", "json, for a program to read")
+	f.output.bind(cmd)
 	cmd.Flags().BoolVar(&f.viaProxies, "via-proxies", false, "ask through sidecars, where the control plane is out of reach")
 	cmd.Flags().IntVar(&f.limit, "limit", 100, "with --via-proxies, ask at most `N`")
 }
 
 func (f *surveyFlags) informants(ctx context.Context, t *target) (cluster survey.Cluster, found []survey.Informant, err error) {
-	if f.output != "" && f.output != "json" {
-		return cluster, nil, fmt.Errorf("%q is not an output format; use json", f.output)
-	} else if f.limit < 1 {
+	if f.limit < 1 {
 		return cluster, nil, errors.New("--limit must be at least 1")
 	}
 	if cluster.Config, err = t.config(); err == nil {
@@ -58,10 +56,8 @@ func (f *surveyFlags) informants(ctx context.Context, t *target) (cluster survey
 }
 
 func (f *surveyFlags) print(out io.Writer, proxies []survey.Proxy, header string, rows func(survey.Proxy) [][]string) error {
-	if f.output == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(append([]survey.Proxy{}, proxies...))
+	if f.output.json {
+		return printJSON(out, append([]survey.Proxy{}, proxies...))
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, header)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -13,15 +12,12 @@ import (
 )
 
 func statusCommand(where *location) *cobra.Command {
-	var output string
+	var output format
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show whether a cluster runs, and its processes",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if output != "" && output != "json" {
-				return fmt.Errorf("there is no output format %q; use -o json, or leave it out for text", output)
-			}
 			cluster, err := where.load()
 			if err != nil {
 				return err
@@ -30,15 +26,13 @@ func statusCommand(where *location) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if output == "" {
+			if !output.json {
 				return printStatus(cmd.OutOrStdout(), status)
 			}
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(status)
+			return printJSON(cmd.OutOrStdout(), status)
 		},
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "", "`json` for a form that programs read")
+	output.bind(cmd)
 	return cmd
 }
 

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"os/exec"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"cluster.local/proa/internal/local"
-	"cluster.local/proa/internal/snapshot"
 	"cluster.local/proa/internal/node/agent"
+	"cluster.local/proa/internal/snapshot"
 )
 
 func upCommand(where *location) *cobra.Command {
@@ -21,6 +19,7 @@ func upCommand(where *location) *cobra.Command {
 		options    = local.Options{Progress: progress}
 		manifests  []string
 		from       string
+		timeout    time.Duration
 		foreground bool
 		simulated  uint16
 	)
@@ -42,6 +41,10 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 			if cmd.Flags().Changed("simulated-nodes") {
 				options.SimulatedNodes = &simulated
 			}
+			objects, err := readManifests(manifests)
+			if err != nil {
+				return err
+			}
 			if from != "" {
 				if err := cluster.Fork(cmd.Context(), snapshot.Path(local.SnapshotHome(), from), progress); err != nil {
 					return err
@@ -50,7 +53,7 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 			if err := up(cmd.Context(), cluster, options); err != nil {
 				return err
 			}
-			err = apply(cmd.Context(), cluster, manifests)
+			err = apply(cmd.Context(), cluster, objects, timeout)
 			if !foreground {
 				return err
 			}
@@ -62,7 +65,8 @@ kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&manifests, "filename", "f", nil, "apply the manifests at this `PATH` once the cluster is up (repeatable)")
+	flags.StringArrayVarP(&manifests, "filename", "f", nil, "apply the file, folder or kustomization at this `PATH`, and wait for its workloads (repeatable)")
+	flags.DurationVar(&timeout, "timeout", 5*time.Minute, "how long to wait for those; 0 is not at all")
 	flags.StringVar(&from, "from", "", "create the cluster as a copy of this `SNAPSHOT`, a name or a file")
 	flags.BoolVar(&foreground, "foreground", false, "stay, and stop the cluster on Ctrl-C or SIGTERM")
 	flags.TextVar(&options.Subnet, "subnet", netip.Prefix{}, "the /24 `CIDR` between the host and the cluster (default: a free one)")
@@ -95,17 +99,6 @@ func up(ctx context.Context, cluster *local.Cluster, options local.Options) erro
 		progress(fmt.Sprintf("your kubeconfig has no context for it (%v); use %s", err, cluster.Kubeconfig()))
 	} else {
 		progress(fmt.Sprintf("kubectl now uses context %s in %s", cluster.Context(), path))
-	}
-	return nil
-}
-
-func apply(ctx context.Context, cluster *local.Cluster, manifests []string) error {
-	for _, path := range manifests {
-		cmd := exec.CommandContext(ctx, "/proc/self/exe", "kubectl", "--data-dir", cluster.Dir, "apply", "--filename="+path)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("the cluster is up, but %s was not applied in full: %w", path, err)
-		}
 	}
 	return nil
 }

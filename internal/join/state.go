@@ -1,7 +1,6 @@
 package join
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"sync"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/textfile"
 )
 
 const (
@@ -71,7 +71,7 @@ func LoadState(dir string) (*State, error) {
 		return nil, err
 	}
 	s := &State{dir: dir}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), s); s.Format > format {
+	if err := json.Unmarshal(textfile.Clean(data), s); s.Format > format {
 		return nil, fmt.Errorf("%s has format %d, and this proa reads only up to %d; use a newer proa", dir, s.Format, format)
 	} else if err != nil || s.Format < 1 || s.Name == "" || len(s.PodCIDRs) == 0 || len(s.Ranges.Pods) != len(s.PodCIDRs) || len(s.Ranges.Services) != len(s.PodCIDRs) {
 		return nil, fmt.Errorf("%s is damaged (%w); restore it from a backup", path, cmp.Or(err, errors.New("no format, name or ranges")))

@@ -12,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 const (
@@ -34,7 +36,7 @@ func newToken(authority string) Token {
 
 // ParseToken reads a token, however the file that held it was saved.
 func ParseToken(text string) (Token, error) {
-	parts := tokenPattern.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	parts := tokenPattern.FindStringSubmatch(strings.TrimSpace(string(textfile.Clean([]byte(text)))))
 	if parts == nil {
 		return Token{}, errors.New("the token is malformed; copy the whole line that `proa token create` prints")
 	}

@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/textfile"
 )
 
 const (
@@ -129,7 +130,7 @@ func (c *Cluster) Load() error {
 		return err
 	}
 	var stored record
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(string(data), "\ufeff")), &stored); stored.Format > format {
+	if err := json.Unmarshal(textfile.Clean(data), &stored); stored.Format > format {
 		return fmt.Errorf("%s has format %d, and this proa reads only up to %d; use a newer proa", c.Dir, stored.Format, format)
 	} else if err != nil || stored.Format < 1 || len(validation.IsDNS1123Label(stored.ID)) > 0 {
 		return fmt.Errorf("%s is damaged (%w); restore it from a backup", c.path(recordFile), cmp.Or(err, errors.New("no format or id")))

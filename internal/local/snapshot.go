@@ -13,8 +13,11 @@ import (
 	"cluster.local/proa/internal/snapshot"
 )
 
-// SnapshotHome holds the snapshots that have a name. No cluster can have its name.
-func SnapshotHome() string { return filepath.Join(home(), ".snapshots") }
+// snapshotsDir is in a home, where no cluster can have its name.
+const snapshotsDir = ".snapshots"
+
+// SnapshotHome holds the snapshots that have a name.
+func SnapshotHome() string { return filepath.Join(home(), snapshotsDir) }
 
 // Save makes a snapshot of a running cluster. Its pods and nodes pause while their files are copied.
 func (c *Cluster) Save(ctx context.Context, path string) error {

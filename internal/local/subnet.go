@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -83,9 +84,11 @@ type claim struct {
 	owner  string
 }
 
+var ownClaims = []claim{{podCIDR, "the cluster's pods"}, {serviceCIDR, "the cluster's Services"}}
+
 // claims returns the ranges that a subnet must stay clear of.
 func claims() ([]claim, error) {
-	found := []claim{{podCIDR, "the cluster's pods"}, {serviceCIDR, "the cluster's Services"}}
+	found := slices.Clone(ownClaims)
 	routes, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, fmt.Errorf("read the host's routes: %w", err)

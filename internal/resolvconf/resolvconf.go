@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // A Config is what a resolv.conf says.
@@ -21,7 +23,7 @@ func Read(path string) Config {
 
 // Parse reads the text of a file, and skips what it does not understand.
 func Parse(text string) (config Config) {
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	for line := range strings.Lines(string(textfile.Clean([]byte(text)))) {
 		if i := strings.IndexAny(line, "#;"); i >= 0 {
 			line = line[:i]
 		}

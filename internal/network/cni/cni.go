@@ -7,7 +7,6 @@
 package cni
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +23,7 @@ import (
 
 	"cluster.local/proa/internal/netns"
 	"cluster.local/proa/internal/network/podnet"
+	"cluster.local/proa/internal/textfile"
 )
 
 // Config says where the plugins are.
@@ -115,7 +115,7 @@ func (p *Plugins) network() (*libcni.NetworkConfigList, error) {
 }
 
 func parse(data []byte, list bool) (*libcni.NetworkConfigList, error) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = textfile.Clean(data)
 	if list {
 		return libcni.NetworkConfFromBytes(data)
 	}

@@ -4,7 +4,6 @@
 package cdi
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -15,6 +14,8 @@ import (
 
 	"sigs.k8s.io/yaml"
 	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // Dirs returns the standard folders. A later one overrides an earlier one.
@@ -83,7 +84,7 @@ func read(file string) (*specs.Spec, error) {
 		return nil, err
 	}
 	var spec specs.Spec
-	if err := yaml.UnmarshalStrict(bytes.TrimPrefix(data, []byte("\ufeff")), &spec); err != nil {
+	if err := yaml.UnmarshalStrict(textfile.Clean(data), &spec); err != nil {
 		return nil, err
 	}
 	err = check(&spec.ContainerEdits)

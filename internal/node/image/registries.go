@@ -22,6 +22,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"sigs.k8s.io/yaml"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // DefaultRegistries is the file of registries that is read, if it exists, when none is named.
@@ -58,7 +60,7 @@ func ReadRegistries(file string) (registries Registries, err error) {
 	}
 	file = cmp.Or(file, DefaultRegistries)
 	registries = Registries{}
-	for document := range strings.SplitSeq(strings.TrimPrefix(string(text), "\ufeff"), "\n---") {
+	for document := range strings.SplitSeq(string(textfile.Clean(text)), "\n---") {
 		var some Registries
 		if err := yaml.UnmarshalStrict([]byte(document), &some); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
@@ -120,7 +122,7 @@ func (r Registry) tlsConfig() (*tls.Config, error) {
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
 			config.RootCAs = x509.NewCertPool()
 		}
-		if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+		if !config.RootCAs.AppendCertsFromPEM(textfile.Clean(text)) {
 			return nil, fmt.Errorf("%s holds no certificate in PEM form", r.CA)
 		}
 	}

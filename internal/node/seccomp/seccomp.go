@@ -12,12 +12,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/elastic/go-seccomp-bpf/arch"
 	profiles "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // Offsets in struct seccomp_data, on a little-endian machine.
@@ -42,7 +43,7 @@ func Default(capabilities []string) (*Profile, error) {
 
 // Parse reads a profile in OCI's form or Docker's.
 func Parse(text []byte, capabilities []string) (*Profile, error) {
-	profile, err := profiles.LoadProfile(strings.TrimPrefix(string(text), "\ufeff"), holding(capabilities))
+	profile, err := profiles.LoadProfile(string(textfile.Clean(text)), holding(capabilities))
 	if err == nil && (profile == nil || profile.DefaultAction == "") {
 		err = errors.New("it has no defaultAction")
 	}

@@ -11,8 +11,6 @@ import (
 	"io"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,11 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/textfile"
 )
 
 // parse returns the pods of one file.
 func (f *Folder) parse(data []byte) (pods []*corev1.Pod, err error) {
-	text := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))
+	text := bytes.NewReader(textfile.Clean(data))
 	for documents := yaml.NewYAMLReader(bufio.NewReader(text)); ; {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {

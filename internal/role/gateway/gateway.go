@@ -15,7 +15,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -23,6 +22,7 @@ import (
 	"cluster.local/proa/internal/mesh/l7"
 	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/textfile"
 )
 
 const role = "gateway"
@@ -91,7 +91,7 @@ func (g *gateway) applyFile(path string) error {
 	var config route.Config
 	text, err := os.ReadFile(path)
 	if err == nil {
-		err = json.Unmarshal([]byte(strings.TrimPrefix(string(text), "\ufeff")), &config)
+		err = json.Unmarshal(textfile.Clean(text), &config)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", path, err)
