@@ -31,6 +31,7 @@ func TestLocal(t *testing.T) {
 	commands["machines"], commands["kernel"], commands["etcd"] = machines, kernel, etcd
 	commands["traces"] = traces
 	commands["publish"] = publish
+	commands["ordinary-user"] = ordinaryUser
 	commands["csi-driver"] = csiDriver
 	commands["private-registry"] = privateRegistry
 	testscript.Run(t, testscript.Params{

@@ -19,7 +19,7 @@ func doctorCommand(where *location) *cobra.Command {
 		Use:     "doctor",
 		Short:   "Check that this machine can run a cluster, and say what to fix",
 		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
+		PreRunE: func(*cobra.Command, []string) error { return where.enter(!server) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if server && where.dir == "" {
 				where.dir = node.DefaultDataDir

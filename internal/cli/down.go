@@ -22,7 +22,7 @@ func downCommand(where *location) *cobra.Command {
 		Short:   "Stop a local cluster, or this machine's node, and its pods",
 		Long:    "Stop a local cluster, or this machine's node, and its pods, and remove all that they had in\nthe kernel. The data stays for the next start, unless purged.",
 		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
+		PreRunE: func(*cobra.Command, []string) error { return where.enter(false) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if own, err := where.machine(); err != nil {
 				return err

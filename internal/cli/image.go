@@ -19,6 +19,7 @@ func imageCommand(where *location) *cobra.Command {
 		Use: "image", Short: "Manage a cluster's container images", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return where.enter(false) }
 	cmd.AddCommand(packCommand(where), &cobra.Command{
 		Use:   "import FILE|-...",
 		Short: "Add the images in OCI or `docker save` archives",

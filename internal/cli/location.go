@@ -23,6 +23,15 @@ type cluster interface {
 // locate returns the local cluster, which need not exist.
 func (l *location) locate() (*local.Cluster, error) { return local.Locate(l.name, l.dir) }
 
+// enter is local.Cluster.Enter.
+func (l *location) enter(making bool) error {
+	own, err := l.locate()
+	if err != nil {
+		return err
+	}
+	return own.Enter(making)
+}
+
 // machine returns this machine's own node if that is what the user means, or
 // else nil. A local cluster comes first, and a name is always one's.
 func (l *location) machine() (*machine.Machine, error) {

@@ -89,7 +89,7 @@ func nodeCommand(where *location) *cobra.Command {
 			return printNodes(cmd, c.ListNodes())
 		}, where.asAdmin(listNodes)),
 	})
-	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return local.RevealCgroups() }
+	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return where.enter(false) }
 	return cmd
 }
 

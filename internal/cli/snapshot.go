@@ -45,9 +45,10 @@ func (l *location) snapshots() (own *machine.Machine, dir string, err error) {
 
 func snapshotSaveCommand(where *location) *cobra.Command {
 	return &cobra.Command{
-		Use:   "save [SNAPSHOT]",
-		Short: "Save a running cluster, by default under the date and time",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "save [SNAPSHOT]",
+		Short:   "Save a running cluster, by default under the date and time",
+		Args:    cobra.MaximumNArgs(1),
+		PreRunE: func(*cobra.Command, []string) error { return where.enter(false) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			began := time.Now()
 			own, dir, err := where.snapshots()
@@ -76,7 +77,7 @@ func snapshotRestoreCommand(where *location) *cobra.Command {
 		Use:     "restore SNAPSHOT",
 		Short:   "Put a snapshot in the place of all that the cluster has now",
 		Args:    cobra.ExactArgs(1),
-		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
+		PreRunE: func(*cobra.Command, []string) error { return where.enter(!asServer) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			own, dir, err := where.snapshots()
 			cluster, locateErr := where.locate()

@@ -49,6 +49,9 @@ func printStatus(w io.Writer, status local.Status) error {
 	if status.Server != "" {
 		fmt.Fprintf(table, "API:\t%s\n", status.Server)
 	}
+	for _, p := range status.Published {
+		fmt.Fprintf(table, "Published:\t%s is %s, at %s\n", p.Outside, p.Service, p.Inside)
+	}
 	if len(status.Processes) > 0 {
 		fmt.Fprint(table, "\nROLE\tNODE\tPID\n")
 	}

@@ -26,13 +26,14 @@ func upCommand(where *location) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Create a local cluster, or start what of it is not running",
-		Long: `Create a local cluster, or start what of it is not running. All but --api-only needs root.
+		Long: `Create a local cluster, or start what of it is not running.
+Without root it runs in a user namespace, and enforces no limits.
 
 It returns when every node is Ready. The cluster becomes the current context in your
 kubeconfig ($KUBECONFIG, or ~/.kube/config of the user who ran sudo).`,
 		Example: "  sudo proa up\n  sudo proa up --name test --nodes 3 -f app.yaml",
 		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return local.RevealCgroups() },
+		PreRunE: func(*cobra.Command, []string) error { return where.enter(!options.APIOnly) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cluster, err := where.locate()
 			if err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/netns"
+	"cluster.local/proa/internal/rootless"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -21,7 +22,7 @@ const cgroupRoot = "/sys/fs/cgroup"
 // it does nothing.
 func RevealCgroups() error {
 	var stat unix.Statfs_t
-	if unix.Statfs(cgroupRoot, &stat) != nil || stat.Type != unix.SYSFS_MAGIC || checkPrivileges() != nil {
+	if unix.Statfs(cgroupRoot, &stat) != nil || stat.Type != unix.SYSFS_MAGIC || checkPrivileges() != nil || rootless.Active() {
 		return nil
 	}
 	membership, err := os.ReadFile("/proc/self/cgroup")

@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/rootless"
 	"cluster.local/proa/internal/textfile"
 )
 
@@ -58,6 +59,8 @@ type record struct {
 	// ID tells this cluster's link and cgroups from those of its namesakes.
 	ID      string `json:"id"`
 	APIOnly bool   `json:"apiOnly,omitzero"`
+	// Rootless says that an ordinary user made it, in a user namespace.
+	Rootless bool `json:"rootless,omitzero"`
 	// Nodes begin with a server. Format 1 had only that one.
 	Nodes    []member `json:"nodes"`
 	IPFamily IPFamily `json:"ipFamily,omitempty"`
@@ -97,7 +100,7 @@ func defaultDir(name string) string {
 
 func home() string {
 	own, err := os.UserHomeDir()
-	if os.Geteuid() == 0 || err != nil {
+	if os.Geteuid() == 0 && !rootless.Active() || err != nil {
 		return Home
 	}
 	return filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(own, ".local", "state")), "proa")
@@ -159,6 +162,11 @@ func (c *Cluster) checkEmpty() error {
 func (c *Cluster) create(options Options) error {
 	if err := c.checkEmpty(); err != nil {
 		return err
+	}
+	if c.Rootless = rootless.Active(); c.Rootless {
+		for _, limit := range rootlessLimits() {
+			options.Progress(limit)
+		}
 	}
 	c.ID, c.APIOnly, c.IPFamily, c.Nodes = rand.String(10), options.APIOnly, options.IPFamily, []member{{1, true}}
 	c.ExternalCloud = options.ExternalCloud

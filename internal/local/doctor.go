@@ -18,6 +18,7 @@ import (
 	"cluster.local/proa/internal/network/nft"
 	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/runtime"
+	"cluster.local/proa/internal/rootless"
 )
 
 // How a check came out.
@@ -43,7 +44,7 @@ type check struct {
 // Examine tries what the cluster, or with server set a server on this machine itself, would need. It changes nothing.
 func (c *Cluster) Examine(server bool) (findings []Finding) {
 	checks := []check{
-		{"privileges", Failed, func() (string, error) { return "root", checkPrivileges() }},
+		{"privileges", Failed, describePrivileges},
 		{"kernel", Failed, checkKernel},
 		{"cgroups", Failed, checkCgroups},
 		{"network", Failed, func() (string, error) { return "namespaces, veth, bridges and nftables", inNewNetwork(checkLinks) }},
@@ -67,6 +68,13 @@ func (c *Cluster) Examine(server bool) (findings []Finding) {
 	return findings
 }
 
+func describePrivileges() (string, error) {
+	if rootless.Active() {
+		return "a user namespace; " + strings.Join(rootlessLimits(), "; "), checkPrivileges()
+	}
+	return "root", checkPrivileges()
+}
+
 func checkKernel() (string, error) {
 	var name unix.Utsname
 	err := errors.Join(unix.Uname(&name), runtime.Check())
@@ -74,6 +82,9 @@ func checkKernel() (string, error) {
 }
 
 func checkCgroups() (string, error) {
+	if rootless.Active() {
+		return "not used without root", nil
+	}
 	base, err := cgroup.Base()
 	if err != nil {
 		return "", err

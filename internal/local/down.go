@@ -21,7 +21,7 @@ func (c *Cluster) Down(ctx context.Context, grace time.Duration, purge bool, pro
 	if err := c.Load(); err != nil {
 		return err
 	}
-	if err := checkPrivileges(); err != nil && !c.APIOnly {
+	if err := c.checkOwner(); err != nil {
 		return err
 	}
 	unlock, err := lock(c.Dir)

@@ -18,6 +18,7 @@ import (
 	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/server"
+	"cluster.local/proa/internal/rootless"
 )
 
 // Context is the cluster's name in kubeconfigs.
@@ -126,7 +127,7 @@ type owner struct{ uid, gid int }
 func userKubeconfig() (path string, who owner, err error) {
 	who = owner{os.Getuid(), os.Getgid()}
 	home, err := os.UserHomeDir()
-	if invoker, lookupErr := user.LookupId(os.Getenv("SUDO_UID")); lookupErr == nil && who.uid == 0 {
+	if invoker, lookupErr := user.LookupId(os.Getenv("SUDO_UID")); lookupErr == nil && who.uid == 0 && !rootless.Active() {
 		who.uid, _ = strconv.Atoi(invoker.Uid)
 		who.gid, _ = strconv.Atoi(invoker.Gid)
 		home, err = invoker.HomeDir, nil

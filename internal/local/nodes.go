@@ -49,7 +49,7 @@ func (c *Cluster) change(ctx context.Context, names []string, do func(context.Co
 		return err
 	} else if c.APIOnly {
 		return errAPIOnly
-	} else if err := checkPrivileges(); err != nil {
+	} else if err := c.checkOwner(); err != nil {
 		return err
 	}
 	unlock, err := lock(c.Dir)

@@ -102,11 +102,7 @@ func (c *Cluster) tellRelay(servers []member) error {
 	for _, m := range servers {
 		addresses = append(addresses, c.serverAddress(m)+"\n")
 	}
-	path := filepath.Join(c.relayRunDir(), relay.ServersFile)
-	if err := os.WriteFile(path+".new", []byte(strings.Join(addresses, "")), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return relay.Replace(filepath.Join(c.relayRunDir(), relay.ServersFile), strings.Join(addresses, ""))
 }
 
 func (c *Cluster) apiAddress() string { return fmt.Sprintf("127.0.0.1:%d", c.APIPort) }
@@ -144,5 +140,5 @@ func (c *Cluster) published() bool {
 		return false
 	}
 	conn.Close()
-	return c.hostLink() != nil
+	return c.Rootless || c.hostLink() != nil
 }

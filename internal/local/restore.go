@@ -12,6 +12,7 @@ import (
 
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/role/server"
+	"cluster.local/proa/internal/rootless"
 	"cluster.local/proa/internal/snapshot"
 )
 
@@ -48,6 +49,8 @@ func (c *Cluster) Restore(ctx context.Context, path string, progress func(string
 	fresh := errors.Is(err, ErrNoCluster)
 	if fresh && file.Kind == snapshot.Whole {
 		err = c.checkEmpty()
+	} else if err == nil {
+		err = c.checkOwner()
 	} else if fresh {
 		err = fmt.Errorf("%s has only a server's store, and there is no cluster in %s to restore it to; to make a server of it, add --server", path, c.Dir)
 	}
@@ -99,7 +102,7 @@ func (c *Cluster) prepare(ctx context.Context) error {
 func (c *Cluster) adopt(staged *Cluster) error {
 	own := c.record
 	c.record = staged.record
-	c.Name, c.ID, c.Subnet, c.APIPort = own.Name, own.ID, own.Subnet, own.APIPort
+	c.Name, c.ID, c.Subnet, c.APIPort, c.Rootless = own.Name, own.ID, own.Subnet, own.APIPort, rootless.Active()
 	if err := c.save(); err != nil {
 		return err
 	}

@@ -23,6 +23,8 @@ func SnapshotHome() string { return filepath.Join(home(), snapshotsDir) }
 func (c *Cluster) Save(ctx context.Context, path string) error {
 	if err := c.Load(); err != nil {
 		return err
+	} else if err := c.checkOwner(); err != nil {
+		return err
 	}
 	unlock, err := lock(c.Dir)
 	if err != nil {

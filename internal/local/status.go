@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/join"
+	"cluster.local/proa/internal/network/relay"
 )
 
 // The states of a cluster.
@@ -26,8 +30,17 @@ type Status struct {
 	Server     string       `json:"server,omitempty"`
 	Subnet     netip.Prefix `json:"subnet,omitzero"`
 	Processes  []Process    `json:"processes"`
+	// Published are the load balancers of a cluster without root.
+	Published []Publication `json:"published,omitempty"`
 	// Remedy is the command that starts what is not running.
 	Remedy string `json:"-"`
+}
+
+// A Publication is a port of a load balancer, and where the host reaches it.
+type Publication struct {
+	Service string `json:"service"`
+	Inside  string `json:"inside"`
+	Outside string `json:"outside"`
 }
 
 // A Process is one of proa's own. The relay belongs to no node.
@@ -45,6 +58,12 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	status := Status{Name: c.Name, State: Stopped, DataDir: c.Dir, Kubeconfig: c.Kubeconfig(), Processes: []Process{}, Remedy: "proa up"}
 	if c.runDir() == "" {
 		return status, nil
+	}
+	published, _ := os.ReadFile(filepath.Join(c.relayRunDir(), relay.PublishedFile)) // There may be none.
+	for line := range strings.Lines(string(published)) {
+		if words := strings.Fields(line); len(words) == 3 {
+			status.Published = append(status.Published, Publication{words[0], words[1], words[2]})
+		}
 	}
 	err := status.AddProcesses("", c.relayRunDir(), "relay")
 	for _, m := range c.Nodes {

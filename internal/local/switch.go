@@ -63,6 +63,10 @@ func (c *Cluster) linkHost(wanted netip.Prefix, ns *os.File) error {
 		if err = checkSubnet(subnet, taken); err != nil {
 			continue
 		}
+		if c.Rootless { // It may not touch the host's network.
+			c.Subnet = subnet
+			return nil
+		}
 		name := linkName(subnet)
 		if err = addVeth(name, hostPort, ns); errors.Is(err, unix.EEXIST) {
 			err = checkSubnet(subnet, []claim{{subnet, "the host's link " + name}})
@@ -180,7 +184,12 @@ func (c *Cluster) bridgePorts(ns *os.File) error {
 	if err := addVeth(gatewayLink, gatewayPort, ns); err != nil {
 		return err
 	}
-	return errors.Join(enslave(hostPort), enslave(gatewayPort), c.raise(gatewayLink, gatewayByte), netlink.LinkSetARPOff(bridge), netlink.LinkSetUp(bridge), raiseLoopback())
+	if !c.Rootless {
+		if err := enslave(hostPort); err != nil {
+			return err
+		}
+	}
+	return errors.Join(enslave(gatewayPort), c.raise(gatewayLink, gatewayByte), netlink.LinkSetARPOff(bridge), netlink.LinkSetUp(bridge), raiseLoopback())
 }
 
 func addVeth(name, peer string, peerNamespace *os.File) error {

@@ -113,6 +113,8 @@ func (c *Cluster) checkHost(options Options) error {
 	}
 	if options.APIOnly || known && c.APIOnly {
 		return nil
+	} else if err := c.checkOwner(); known && err != nil {
+		return err
 	}
 	return CheckHost()
 }

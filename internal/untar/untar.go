@@ -14,6 +14,8 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/rootless"
 )
 
 const (
@@ -96,6 +98,9 @@ func (u unpacker) extract(h *tar.Header, content io.Reader) error {
 	if base := filepath.Base(target); !u.verbatim && strings.HasPrefix(base, whiteoutPrefix) {
 		return whiteout(parent, base)
 	}
+	if device := h.Typeflag == tar.TypeChar || h.Typeflag == tar.TypeBlock; device && h.Devmajor != 0 && rootless.Active() {
+		return nil // It could not be made, nor used.
+	}
 	if err := u.create(target, h, content); err != nil || h.Typeflag == tar.TypeLink {
 		return err
 	}
@@ -136,8 +141,16 @@ func whiteout(dir, marker string) error {
 	return nil
 }
 
+// overlayAttributes begins the names of those by which overlayfs is instructed.
+func overlayAttributes() string {
+	if rootless.Active() {
+		return "user.overlay."
+	}
+	return "trusted.overlay."
+}
+
 func makeOpaque(dir string) error {
-	return unix.Lsetxattr(dir, "trusted.overlay.opaque", []byte("y"), 0)
+	return unix.Lsetxattr(dir, overlayAttributes()+"opaque", []byte("y"), 0)
 }
 
 func (u unpacker) create(target string, h *tar.Header, content io.Reader) error {
@@ -211,7 +224,7 @@ func (s *sparse) Write(data []byte) (n int, err error) {
 
 // setAttributes sets the owner first, since that clears setuid bits and capabilities.
 func (u unpacker) setAttributes(target string, h *tar.Header) error {
-	if err := os.Lchown(target, h.Uid, h.Gid); err != nil {
+	if err := os.Lchown(target, h.Uid, h.Gid); rootless.Chowned(err) != nil {
 		return err
 	}
 	if h.Typeflag != tar.TypeSymlink {
@@ -222,8 +235,11 @@ func (u unpacker) setAttributes(target string, h *tar.Header) error {
 	for key, value := range h.PAXRecords {
 		// Trusted attributes would let an image instruct overlayfs, and labels are the host's to give.
 		name, ok := strings.CutPrefix(key, XattrRecord)
-		if !ok || !u.verbatim && strings.HasPrefix(name, "trusted.") || name == "security.selinux" {
+		if !ok || name == "security.selinux" || !u.verbatim && (strings.HasPrefix(name, "trusted.") || strings.HasPrefix(name, overlayAttributes())) {
 			continue
+		}
+		if name == "trusted.overlay.opaque" || name == "user.overlay.opaque" { // The copy may be root's, and this a user's.
+			name = overlayAttributes() + "opaque"
 		}
 		err := unix.Lsetxattr(target, name, []byte(value), 0)
 		inapplicable := errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM) && strings.HasPrefix(name, "user.")

@@ -37,6 +37,7 @@ type Config struct {
 	Servers    string         // the path of the ServersFile, which says where API's connections go
 	Pulls      net.Listener   // see Dialer
 	ResolvConf string         // the host's
+	Publish    bool           // see WantedFile
 }
 
 // A Relay carries connections between a cluster and its host.
@@ -74,6 +75,13 @@ func (r *Relay) Run(ctx context.Context) error {
 			})
 		})
 		doors.Go(func() { r.serveDatagrams(ctx, r.udp[i]) })
+	}
+	if r.cfg.Publish {
+		doors.Go(func() {
+			if err := r.publish(ctx); err != nil {
+				r.log.Error("load balancers are no longer published", "error", err)
+			}
+		})
 	}
 	<-ctx.Done()
 	err := errors.Join(r.cfg.API.Close(), r.cfg.Pulls.Close())

@@ -21,8 +21,9 @@ const mountPoint = "/sys/fs/cgroup"
 
 // Group is one cgroup: a folder on v2, or a folder in each hierarchy on v1.
 type Group struct {
-	V2   bool
-	Dirs []Dir
+	V2     bool
+	Ledger bool `json:",omitzero"` // it is no cgroup at all
+	Dirs   []Dir
 }
 
 // Dir is a group's folder in one hierarchy.
@@ -111,7 +112,7 @@ func (g Group) Has(controller string) bool {
 
 // Child names a group below g, without making it.
 func (g Group) Child(name string) Group {
-	child := Group{V2: g.V2, Dirs: slices.Clone(g.Dirs)}
+	child := Group{V2: g.V2, Ledger: g.Ledger, Dirs: slices.Clone(g.Dirs)}
 	for i, d := range g.Dirs {
 		child.Dirs[i].Path = path.Join(d.Path, name)
 	}
@@ -173,6 +174,8 @@ func (g Group) OpenForClone() (*os.File, error) {
 func (g Group) Enter() error {
 	if g.V2 {
 		return nil
+	} else if g.Ledger {
+		return g.sign()
 	}
 	for _, d := range g.Dirs {
 		if err := write(d.Path, "tasks", "0"); err != nil {

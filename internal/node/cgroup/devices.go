@@ -33,7 +33,9 @@ func (r DeviceRule) String() string {
 
 // AllowOnly denies the group every device that no rule allows.
 func (g Group) AllowOnly(rules []DeviceRule) error {
-	if g.V2 {
+	if g.Ledger { // Its processes can make no device, and have only those that they were given.
+		return nil
+	} else if g.V2 {
 		return attachDeviceFilter(g.Dirs[0].Path, deviceFilter(rules))
 	}
 	if err := write(g.dir("devices"), "devices.deny", "a"); err != nil {

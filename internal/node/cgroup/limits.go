@@ -35,6 +35,9 @@ type setting struct {
 
 // Limit applies limits to a new group.
 func (g Group) Limit(l Limits) error {
+	if g.Ledger {
+		return nil
+	}
 	settings := l.v1()
 	if g.V2 {
 		settings = l.v2()
@@ -67,7 +70,7 @@ func (g Group) Resize(l Limits) error {
 	} else if l.Memory > 0 && usage.WorkingSet > uint64(l.Memory) {
 		return fmt.Errorf("cannot lower the memory limit to %d bytes while %d are in use", l.Memory, usage.WorkingSet)
 	}
-	if !g.V2 && l.Memory != 0 {
+	if !g.V2 && !g.Ledger && l.Memory != 0 {
 		// The limit on both may never be the lower: this succeeds if it is rising, and Limit sees to it otherwise.
 		both := l.memoryAndSwapV1()
 		_ = write(g.dir("memory"), both.file, both.value)

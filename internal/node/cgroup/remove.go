@@ -27,7 +27,7 @@ func (g Group) Kill() error {
 		return nil
 	}
 	dir := g.Dirs[0].Path
-	if !g.V2 && len(processes(dir)) > 0 {
+	if !g.V2 && !g.Ledger && len(processes(dir)) > 0 {
 		_ = write(g.dir("pids"), "pids.max", "0") // so that forks cannot outrun the signals
 	}
 	return persist(func() error {
@@ -61,7 +61,10 @@ func signalListed(dir string, pids []int, signal unix.Signal) {
 
 func processes(dir string) []int {
 	var pids []int
-	list, _ := os.ReadFile(path.Join(dir, "cgroup.procs"))
+	list, err := os.ReadFile(path.Join(dir, "cgroup.procs"))
+	if err != nil {
+		pids = signatories(dir)
+	}
 	for field := range strings.FieldsSeq(string(list)) {
 		if pid, err := strconv.Atoi(field); err == nil {
 			pids = append(pids, pid)
@@ -93,6 +96,8 @@ func children(dir string) (dirs []string) {
 func (g Group) Remove() error {
 	if err := g.Kill(); err != nil {
 		return err
+	} else if g.Ledger {
+		return os.RemoveAll(g.Dirs[0].Path)
 	}
 	for _, d := range g.Dirs {
 		if err := persist(func() error { return removeTree(d.Path) }); err != nil {

@@ -17,6 +17,9 @@ type Usage struct {
 
 // Usage reads the group's counters.
 func (g Group) Usage() (u Usage, err error) {
+	if g.Ledger {
+		return g.estimate(), nil
+	}
 	read := func(controller, file string) counters {
 		data, readErr := os.ReadFile(path.Join(g.dir(controller), file))
 		if readErr != nil {

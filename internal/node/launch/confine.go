@@ -142,10 +142,23 @@ func (p *Process) confine() error {
 			return fmt.Errorf("drop capability %d: %w", capability, err)
 		}
 	}
-	if err := p.Identity.assume(); err != nil {
+	if p.SingleID {
+		if err := p.forgoRoot(); err != nil {
+			return err
+		}
+	} else if err := p.Identity.assume(); err != nil {
 		return fmt.Errorf("become user %d: %w", p.Identity.UID, err)
 	}
 	return errors.Join(p.setCapabilities(), forbidTracing())
+}
+
+// forgoRoot keeps exec from granting capabilities for the sake of user 0, if the process is meant to be another.
+func (p *Process) forgoRoot() error {
+	const noRoot, noRootLocked = 1, 2
+	if p.Identity.UID == 0 {
+		return nil
+	}
+	return os.NewSyscallError("set securebits", unix.Prctl(unix.PR_SET_SECUREBITS, noRoot|noRootLocked, 0, 0, 0))
 }
 
 // assume changes the calling thread alone, and keeps its permitted capabilities.

@@ -111,6 +111,9 @@ func (r *rootFS) mountOverlay(target string, layers []string, upper, work string
 		// Volatile spares a sync of the whole disk at unmount. The upper layer is never mounted again.
 		options += ",volatile,index=off,upperdir=" + names[lower] + ",workdir=" + names[lower+1]
 	}
+	if r.spec.Rootless {
+		options += ",userxattr"
+	}
 	var flags uintptr
 	if r.users != nil {
 		flags = unix.MS_NODEV // the container's root would own any device in the image

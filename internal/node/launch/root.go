@@ -24,7 +24,8 @@ type rootFS struct {
 	users   *openUsers // nil without a user namespace
 	dir     string
 	volumes []tree
-	cgroups []tree // on v1
+	cgroups []tree         // on v1
+	early   map[string]int // mounts of the kernel's file systems, by kind
 }
 
 func prepareRoot(spec Spec, users *openUsers) (*rootFS, error) {
@@ -42,7 +43,7 @@ func prepareRoot(spec Spec, users *openUsers) (*rootFS, error) {
 		}
 	}
 	for _, d := range spec.Cgroup.Dirs {
-		if spec.Cgroup.V2 {
+		if spec.Cgroup.V2 || spec.Cgroup.Ledger {
 			break
 		}
 		t, err := detach(Mount{
@@ -54,11 +55,36 @@ func prepareRoot(spec Spec, users *openUsers) (*rootFS, error) {
 		}
 		r.cgroups = append(r.cgroups, t)
 	}
+	if err := r.makeEarly(); err != nil {
+		return nil, err
+	}
 	// Only now, so that a shared volume stays a peer of the host's mount.
 	if err := isolateMounts(); err != nil {
 		return nil, err
 	}
 	return r, errors.Join(labelStreams(spec.MountLabel), r.mountImages())
+}
+
+// makeEarly makes proc and sysfs, which in a user namespace can be done only while the host's are in sight.
+func (r *rootFS) makeEarly() error {
+	if !r.spec.Rootless {
+		return nil
+	}
+	r.early = map[string]int{}
+	for kind, flags := range map[string]uintptr{"proc": inert, "sysfs": r.sysFlags()} {
+		context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
+		if err == nil {
+			defer unix.Close(context)
+			err = unix.FsconfigCreate(context)
+		}
+		if err == nil { // These flags have the same values as attributes.
+			r.early[kind], err = unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, int(flags))
+		}
+		if err != nil {
+			return fmt.Errorf("mount %s, which without root needs all of the host's to be visible: %w", kind, err)
+		}
+	}
+	return nil
 }
 
 func isolateMounts() error {
@@ -111,6 +137,8 @@ func (r *rootFS) mountKernel() error {
 	terminals := 5 // the group tty
 	if r.users != nil {
 		terminals += r.users.RootGID
+	} else if r.spec.Process.SingleID {
+		terminals = 0
 	}
 	for _, m := range []struct {
 		kind, dir string
@@ -133,7 +161,13 @@ func (r *rootFS) mountKernel() error {
 		if m.kind == "proc" && r.users != nil {
 			continue // only a process in the PID namespace can mount it
 		}
-		if err := unix.Mount(m.kind, m.dir, m.kind, m.flags, m.options); err != nil {
+		var err error
+		if fd, made := r.early[m.kind]; made {
+			err = errors.Join(unix.MoveMount(fd, "", unix.AT_FDCWD, m.dir, unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Close(fd))
+		} else {
+			err = unix.Mount(m.kind, m.dir, m.kind, m.flags, m.options)
+		}
+		if err != nil {
 			return fmt.Errorf("mount %s: %w", m.dir, err)
 		}
 	}

@@ -41,6 +41,7 @@ type Spec struct {
 	Devices       []Device
 	Hooks         []Hook
 	Privileged    bool // /sys and the cgroup can be written
+	Rootless      bool // the node is root only in a user namespace
 	ReadOnlyRoot  bool
 	MaskedPaths   []string
 	ReadOnlyPaths []string
@@ -88,6 +89,8 @@ type Process struct {
 	AppArmor     string // a profile's name
 	SELinux      string // a label
 	Users        *UserNamespace
+	// SingleID says that there is no user but root. A process for another then differs only in having no capabilities.
+	SingleID bool
 }
 
 // Save leaves the spec in a container's run directory.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/node/cgroup"
+	"cluster.local/proa/internal/rootless"
 )
 
 // Check reports what this machine lacks for running containers, and the remedy.
@@ -18,12 +19,16 @@ func Check() error {
 		return errors.New("this kernel lacks mount_setattr; upgrade to Linux 5.12 or later")
 	}
 	fd, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC) // loads the module, if it is one
-	if errors.Is(err, unix.EPERM) {
+	if rootless.Active() && errors.Is(err, unix.EPERM) { // It can only once it has a mount namespace.
+		return nil
+	} else if errors.Is(err, unix.EPERM) {
 		return errors.New("running containers takes CAP_SYS_ADMIN; run proa as root")
 	} else if err != nil {
 		return fmt.Errorf("this kernel lacks overlayfs (%w); load it with `modprobe overlay`", err)
 	}
-	unix.Close(fd)
+	if unix.Close(fd); rootless.Active() {
+		return nil
+	}
 	base, err := cgroup.Base()
 	if err != nil {
 		return err

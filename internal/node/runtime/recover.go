@@ -63,7 +63,7 @@ func (r *Runtime) recoverState() (err error) {
 // depends on the cgroup of the process that first made it.
 func (r *Runtime) openCgroup() (cgroup.Group, error) {
 	file := filepath.Join(r.cfg.RunDir, cgroupFile)
-	base, err := cgroup.Base()
+	base, err := baseGroup(r.cfg.RunDir)
 	if err != nil {
 		return cgroup.Group{}, err
 	}

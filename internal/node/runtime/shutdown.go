@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/daemon"
-	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/keeper"
-	"cluster.local/proa/internal/node/wire"
 )
 
 // lastWords is how long the keeper gets to log what the containers wrote as they ended.
@@ -22,7 +20,7 @@ const lastWords = time.Second
 // Call it, from any mount namespace, when no Runtime is using runDir.
 // Mounts are left to vanish with the node's namespace.
 func Shutdown(ctx context.Context, runDir string, grace time.Duration) error {
-	group, err := wire.Load[cgroup.Group](filepath.Join(runDir, cgroupFile))
+	group, err := loadGroup(runDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // no runtime ever ran here
 	} else if err != nil {

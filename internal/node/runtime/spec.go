@@ -61,6 +61,9 @@ func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri
 	if err := b.addCDI(edits, s); err != nil {
 		return b, err
 	}
+	if err := b.doWithoutRoot(s, config); err != nil {
+		return b, err
+	}
 	if b.record.Task, err = r.renderTask(ctx, id, s, config); err != nil {
 		return b, err
 	}

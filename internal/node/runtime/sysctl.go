@@ -50,10 +50,13 @@ func (s *sandbox) applySysctls() error {
 func (s *sandbox) setSysctls(sysctls map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
 		file, value := "/proc/sys/"+sysctlPath(name), sysctls[name]
-		if users := s.users(); users != nil && sysctlPath(name) == sysctlPath(pingGroups) {
+		if sysctlPath(name) == sysctlPath(pingGroups) {
 			var low, high int64 // the pod's groups, which we must write as the node's
 			if _, err := fmt.Sscan(value, &low, &high); err == nil && low >= 0 && high >= 0 {
-				first, last := int64(users.Gids[0].HostId), int64(users.Gids[0].Length)-1
+				first, last := int64(0), lastGroup()
+				if users := s.users(); users != nil {
+					first, last = int64(users.Gids[0].HostId), int64(users.Gids[0].Length)-1
+				}
 				value = fmt.Sprint(min(first+low, math.MaxInt32), min(first+min(high, last), math.MaxInt32))
 			}
 		}
@@ -69,6 +72,21 @@ func (s *sandbox) setSysctls(sysctls map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// lastGroup returns the highest ID that the node's own user namespace has.
+func lastGroup() (last int64) {
+	ranges, err := os.ReadFile("/proc/self/gid_map")
+	if err != nil { // The kernel has no user namespaces.
+		return math.MaxInt32
+	}
+	for line := range strings.Lines(string(ranges)) {
+		var first, outside, count int64
+		if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil {
+			last = max(last, first+count-1)
+		}
+	}
+	return last
 }
 
 // setEffectiveUser changes the calling thread alone. If it fails, so does the next write.

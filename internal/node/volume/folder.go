@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/rootless"
 )
 
 func (s *Set) prepareEmptyDir(dir string, pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) error {
@@ -46,7 +47,7 @@ func (s *Set) prepareEmptyDir(dir string, pod *corev1.Pod, source *corev1.EmptyD
 	if group != noGroup {
 		mode |= unix.S_ISGID
 	}
-	return errors.Join(os.Chown(dir, -1, group), unix.Chmod(dir, mode))
+	return errors.Join(rootless.Chowned(os.Chown(dir, -1, group)), unix.Chmod(dir, mode))
 }
 
 // mediumOf returns how to mount an emptyDir that is not on disk. One in memory

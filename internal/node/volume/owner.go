@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/rootless"
 )
 
 // giveToGroup lets the pod's fsGroup read and write a volume's files. It follows no
@@ -64,7 +65,7 @@ func giveTree(ctx context.Context, place *os.File, group int) error {
 	if int(stat.Gid) == group && stat.Mode == groupMode(stat.Mode) {
 		return nil
 	}
-	if err := unix.Fchownat(int(place.Fd()), "", -1, group, unix.AT_EMPTY_PATH); err != nil {
+	if err := unix.Fchownat(int(place.Fd()), "", -1, group, unix.AT_EMPTY_PATH); rootless.Chowned(err) != nil {
 		return err
 	}
 	return unix.Chmod(descriptorPath(place), groupMode(stat.Mode)&^unix.S_IFMT)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"cluster.local/proa/internal/rootless"
 )
 
 // currentLink names the folder that holds a volume's files. Programs that
@@ -86,7 +88,7 @@ func writeVersion(dir string, files map[string]file, group int) error {
 			f.mode |= 0o440
 		}
 		path = filepath.Join(dir, path)
-		if err := errors.Join(os.WriteFile(path, f.data, 0o600), os.Chown(path, -1, group), os.Chmod(path, f.mode)); err != nil {
+		if err := errors.Join(os.WriteFile(path, f.data, 0o600), rootless.Chowned(os.Chown(path, -1, group)), os.Chmod(path, f.mode)); err != nil {
 			return err
 		}
 	}

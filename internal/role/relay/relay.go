@@ -17,6 +17,7 @@ import (
 
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/network/relay"
+	"cluster.local/proa/internal/rootless"
 )
 
 func init() {
@@ -46,7 +47,7 @@ func run(runDir string, subnets []string, announce func(error), log *slog.Logger
 	}
 	os.Remove(relay.PullSocket)
 
-	cfg := relay.Config{Switch: os.NewFile(3, "switch"), Servers: relay.ServersFile, ResolvConf: "/etc/resolv.conf"}
+	cfg := relay.Config{Switch: os.NewFile(3, "switch"), Servers: relay.ServersFile, ResolvConf: "/etc/resolv.conf", Publish: rootless.Active()}
 	published := os.NewFile(4, "api")
 	errs := make([]error, 2)
 	cfg.API, errs[0] = net.FileListener(published)

@@ -19,6 +19,7 @@ func (w *wiring) wireLoadBalancer(client *loop.Client) error {
 	if err != nil {
 		return fmt.Errorf("--load-balancer-pool: %w", err)
 	}
+	w.wirePublishing()
 	shared := w.api.Informers()
 	custom, err := dynamic.NewForConfig(w.api.ClientConfig(controllerUser))
 	if err != nil {
