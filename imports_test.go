@@ -38,8 +38,10 @@ var layering = []struct {
 	{"internal/role/cniplugin", []string{"k8s.io"}, early},
 	{"internal/role/gateway", []string{"k8s.io"}, early},
 	{"internal/role/keeper", []string{"k8s.io"}, early},
+	{"internal/role/meshcni", []string{"k8s.io"}, early},
 	{"internal/role/relay", []string{"k8s.io"}, early},
 	{"internal/role/proxy", []string{"k8s.io"}, early},
+	{"internal/role/sidecar", []string{"k8s.io"}, early},
 	{"cmd", []string{"k8s.io/kubernetes", "istio.io/istio"}, "we write our own, simpler code"},
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/wire"
 )
 
@@ -20,7 +21,10 @@ const namespace = "shop"
 
 var create metav1.CreateOptions
 
-type cluster struct{ kubernetes.Interface }
+type cluster struct {
+	kubernetes.Interface
+	sidecars bool
+}
 
 func serviceName(i int) string { return fmt.Sprint("service-", i) }
 
@@ -50,6 +54,12 @@ func (c cluster) addService(ctx context.Context, i int) error {
 			ServiceAccountName: meta.Name, NodeName: fmt.Sprint("node-", n%100), Containers: []corev1.Container{{Name: "app", Image: "app:1"}},
 		}}
 		pod.Name = fmt.Sprint("pod-", n)
+		if c.sidecars {
+			pod.Labels = map[string]string{"version": fmt.Sprint("v", n/services)}
+			if err := inject.Pod(pod, inject.Settings{Image: "proa:1", NodeCaptures: true}, &inject.Config{}); err != nil {
+				return err
+			}
+		}
 		pod, err := c.CoreV1().Pods(namespace).Create(ctx, pod, create)
 		if err != nil {
 			return err
@@ -58,11 +68,11 @@ func (c cluster) addService(ctx context.Context, i int) error {
 		if _, err := c.CoreV1().Pods(namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{pod.Status.PodIP}})
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{pod.Status.PodIP}, TargetRef: &corev1.ObjectReference{Name: pod.Name}})
 	}
 	_, serviceErr := c.CoreV1().Services(namespace).Create(ctx, &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}, create)
 	_, sliceErr := c.DiscoveryV1().EndpointSlices(namespace).Create(ctx, slice, create)
-	return errors.Join(serviceErr, sliceErr)
+	return errors.Join(serviceErr, sliceErr, c.addRoutes(ctx, i))
 }
 
 // moveEndpoint takes a pod out of its Service.

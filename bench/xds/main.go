@@ -1,6 +1,7 @@
 // Command xds times a change on its way to 2,000 simulated proxies, among 1,000 Services.
 //
-//	xds BIN    BIN is the folder with proa. See `make bench-xds`.
+//	xds BIN            BIN is the folder with proa. See `make bench-xds`.
+//	xds BIN sidecars   the proxies are sidecars, and 200 of the Services have routes
 //
 // It runs one replica of the control plane on an API-only cluster, on loopback.
 // Each proxy has a TLS connection and a token, is sent everything that a node's
@@ -32,15 +33,15 @@ const (
 )
 
 func main() {
-	if len(os.Args) != 2 {
-		log.Fatal("usage: xds BIN")
+	if len(os.Args) != 2 && !slices.Equal(os.Args[min(2, len(os.Args)):], []string{"sidecars"}) {
+		log.Fatal("usage: xds BIN [sidecars]")
 	}
-	if err := run(os.Args[1] + "/proa"); err != nil {
+	if err := run(os.Args[1]+"/proa", len(os.Args) == 3); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(proa string) (err error) {
+func run(proa string, sidecars bool) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "proa-xds-")
@@ -62,7 +63,7 @@ func run(proa string) (err error) {
 		return err
 	}
 	config.QPS = -1
-	c := cluster{kubernetes.NewForConfigOrDie(config)}
+	c := cluster{kubernetes.NewForConfigOrDie(config), sidecars}
 	if err := c.populate(ctx); err != nil {
 		return err
 	}

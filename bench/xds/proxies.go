@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,7 +20,7 @@ import (
 	"cluster.local/proa/internal/mesh/xds"
 )
 
-// A crowd gives nil each time that a proxy has taken in a whole change of addresses.
+// A crowd gives nil each time that a proxy has taken in a whole change of addresses, and of routes if it has them.
 type crowd chan error
 
 func (c crowd) await(ctx context.Context) (err error) {
@@ -41,9 +43,15 @@ func connect(ctx context.Context, c cluster, address string) (crowd, error) {
 		return nil, err
 	}
 	tokens := make([][]byte, services)
+	if c.sidecars {
+		tokens = make([][]byte, proxies)
+	}
 	for i := range tokens {
 		wanted := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: []string{xds.Audience}}}
-		token, err := c.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceName(i), wanted, create)
+		if c.sidecars {
+			wanted.Spec.BoundObjectRef = &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: fmt.Sprint("pod-", i)}
+		}
+		token, err := c.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceName(i%services), wanted, create)
 		if err != nil {
 			return nil, err
 		}
@@ -51,25 +59,25 @@ func connect(ctx context.Context, c cluster, address string) (crowd, error) {
 	}
 	all := make(crowd, proxies)
 	for i := range proxies {
-		bearer := xds.Bearer(func() ([]byte, error) { return tokens[i%services], nil })
+		bearer := xds.Bearer(func() ([]byte, error) { return tokens[i%len(tokens)], nil })
 		conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithPerRPCCredentials(bearer))
 		if err != nil {
 			return nil, err
 		}
-		go func() { all <- all.follow(ctx, conn) }()
+		go func() { all <- all.follow(ctx, conn, c.types()) }()
 	}
 	return all, all.await(ctx)
 }
 
-func (c crowd) follow(ctx context.Context, conn *grpc.ClientConn) error {
+func (c crowd) follow(ctx context.Context, conn *grpc.ClientConn, types []string) error {
 	both := &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}
 	stream, err := conn.NewStream(ctx, both, "/"+xds.ServiceName+"/DeltaAggregatedResources", grpc.WaitForReady(true))
-	for _, typeURL := range []string{wire.TrustType, wire.AuthorizationType, wire.AddressType} {
+	for _, typeURL := range types {
 		if err == nil {
 			err = stream.SendMsg(&xdspb.DeltaDiscoveryRequest{TypeUrl: typeURL})
 		}
 	}
-	for addresses := 0; err == nil; {
+	for addresses, routes := 0, 0; err == nil; {
 		response := &xdspb.DeltaDiscoveryResponse{}
 		if err := stream.RecvMsg(response); err != nil {
 			return err
@@ -77,9 +85,12 @@ func (c crowd) follow(ctx context.Context, conn *grpc.ClientConn) error {
 		if response.TypeUrl == wire.AddressType {
 			addresses += len(response.Resources)
 		}
-		if !response.More && addresses > 0 {
+		if response.TypeUrl == wire.RoutesType {
+			routes += len(response.Resources)
+		}
+		if !response.More && addresses > 0 && (routes > 0 || !slices.Contains(types, wire.RoutesType)) {
 			c <- nil
-			addresses = 0
+			addresses, routes = 0, 0
 		}
 		err = stream.SendMsg(&xdspb.DeltaDiscoveryRequest{TypeUrl: response.TypeUrl, ResponseNonce: response.Nonce})
 	}

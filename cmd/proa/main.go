@@ -12,8 +12,10 @@ import (
 	_ "cluster.local/proa/internal/role/containerinit"
 	_ "cluster.local/proa/internal/role/gateway"
 	_ "cluster.local/proa/internal/role/keeper"
+	_ "cluster.local/proa/internal/role/meshcni"
 	_ "cluster.local/proa/internal/role/proxy"
 	_ "cluster.local/proa/internal/role/relay"
+	_ "cluster.local/proa/internal/role/sidecar"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

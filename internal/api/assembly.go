@@ -162,7 +162,7 @@ func (a *assembly) admission(ctx context.Context) admission.Interface {
 			return kinds.Get[*corev1.Namespace](ctx, a.registry, "", name)
 		},
 	}
-	return hooks.Around(ctx, configured, admission.NewChainHandler(nodes, admit.Chain(a.registry, a.policy, a.config.Warn)), admit.Quota(a.registry))
+	return hooks.Around(ctx, configured, admission.NewChainHandler(nodes, admit.Chain(a.registry, a.policy, a.config.Injector, a.config.Warn)), admit.Quota(a.registry))
 }
 
 // startUpkeep starts the server's own controllers, which end with ctx.

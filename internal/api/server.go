@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
 
+	"cluster.local/proa/internal/api/admit"
 	"cluster.local/proa/internal/api/apiservice"
 	"cluster.local/proa/internal/api/authn"
 	"cluster.local/proa/internal/api/backend"
@@ -69,6 +70,8 @@ type Config struct {
 	// Warn, if set, is shown each object that is created or updated, other than
 	// through a subresource. What it returns goes to the client as warnings.
 	Warn func(runtime.Object) []string
+	// Injector, if set, is shown each new pod.
+	Injector admit.Injector
 	// Groups are served by this process beside the built-in ones.
 	Groups []Group
 

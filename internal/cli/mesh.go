@@ -48,7 +48,7 @@ func meshCommand(where *location) *cobra.Command {
 	}
 	cmd.PersistentFlags().StringVar(&cluster.kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)")
 	cmd.PersistentFlags().StringVar(&cluster.context, "context", "", "the kubeconfig's context, by `NAME` (default: the current one)")
-	cmd.AddCommand(meshStatusCommand(cluster), meshConfigCommand(cluster), meshServeCommand(cluster))
+	cmd.AddCommand(meshStatusCommand(cluster), meshConfigCommand(cluster), meshInjectCommand(cluster), meshServeCommand(cluster))
 	return cmd
 }
 

@@ -21,11 +21,12 @@ import (
 )
 
 // Chain returns the steps in their order. warn may be nil.
-func Chain(registry *kinds.Registry, policy *rbac.Authorizer, warn func(runtime.Object) []string) admission.Interface {
+func Chain(registry *kinds.Registry, policy *rbac.Authorizer, injector Injector, warn func(runtime.Object) []string) admission.Interface {
 	known := kinds.NewMemo[*corev1.Namespace](registry)
 	ranks := priorities{kinds.NewMemo[*schedulingv1.PriorityClass](registry)}
 	return admission.NewChainHandler(
 		mutator(namespaces{known}.admit),
+		injector.step(registry, known),
 		mutator(limitRanges{registry}.fill),
 		mutator(serviceAccounts{registry, kinds.NewMemo[*corev1.ServiceAccount](registry)}.admit),
 		mutator(taintNewNodes),

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
 )
@@ -133,6 +134,9 @@ func (c *compiler) readyEndpoints(p *proxy, service *corev1.Service, port string
 }
 
 func (w world) inMesh(pod *corev1.Pod) bool {
+	if inject.Has(pod) {
+		return true
+	}
 	ambient, said := model.PodChoice(pod)
 	if namespace := get[*corev1.Namespace](w, "", pod.Namespace); !said && namespace != nil {
 		return model.NamespaceChoice(namespace)

@@ -45,6 +45,7 @@ type proxy struct {
 
 	config route.Config
 	meshed bool // a backend is in the mesh
+	client bool // it is no Deployment, but the pods that apply routes themselves
 }
 
 func (p *proxy) isWaypoint() bool { return p.controller == waypointController }
@@ -56,6 +57,7 @@ type outcome struct {
 	configs map[types.NamespacedName]*route.Config // by ServiceAccount
 	// actions are in groups that succeed or fail apart.
 	actions map[loop.Key][]loop.Action
+	clients *clients
 }
 
 // A compiler holds the work of one call of compile.
@@ -76,6 +78,8 @@ type compiler struct {
 	others      model.WorkloadEntries
 	entryFronts map[types.NamespacedName][]*front
 	uses        map[istioroute.Ref]*use
+	selfServed  map[istioroute.Ref]bool // what injected gateways apply
+	sidecars    []*corev1.Pod
 
 	// These are worked out on first use.
 	podsByNamespace  func() map[string][]*corev1.Pod
@@ -96,6 +100,8 @@ func newCompiler(w world, settings Settings, now metav1.Time) *compiler {
 
 func compile(w world, settings Settings, now metav1.Time) outcome {
 	c := newCompiler(w, settings, now)
+	sidecars, injected := injectedPods(w)
+	c.sidecars, c.clients, c.selfServed = sidecars, newClients(w, settings), map[istioroute.Ref]bool{}
 	for _, class := range list[*gatewayv1.GatewayClass](w) {
 		if ours(class.Spec.ControllerName) {
 			report(c, kinds.GatewayClasses, class, func(class *gatewayv1.GatewayClass) { class.Status = classStatus(class, now) })
@@ -114,7 +120,9 @@ func compile(w world, settings Settings, now metav1.Time) outcome {
 		c.finish(p)
 		c.reportGateway(p)
 	}
+	c.compileInjected(injected)
 	c.compileIngress()
+	c.noteSidecars()
 	c.reportPolicies()
 	c.reportRouting()
 	c.reportSecurity()

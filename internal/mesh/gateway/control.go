@@ -20,7 +20,6 @@ import (
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/reach"
-	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/xdspb"
 )
@@ -37,7 +36,7 @@ func Triggers() []schema.GroupResource {
 	resources := []schema.GroupResource{networkingv1.Resource("ingresses")}
 	for _, resource := range []schema.GroupVersionResource{
 		kinds.APIGateways, kinds.HTTPRoutes, kinds.GRPCRoutes, kinds.TLSRoutes, kinds.TCPRoutes, kinds.Gateways, kinds.VirtualServices, kinds.DestinationRules,
-		kinds.ServiceEntries, kinds.AuthorizationPolicies, kinds.PeerAuthentications, kinds.RequestAuthentications,
+		kinds.Sidecars, kinds.ServiceEntries, kinds.AuthorizationPolicies, kinds.PeerAuthentications, kinds.RequestAuthentications,
 	} {
 		resources = append(resources, resource.GroupResource())
 	}
@@ -61,10 +60,8 @@ type edition struct {
 	world      world
 	actions    map[loop.Key][]loop.Action
 	configs    map[types.NamespacedName]*xdspb.Resource // nil until the first compilation
+	clients    *clients
 	superseded chan struct{}
-
-	mu      sync.Mutex
-	clients map[viewpoint]func() *route.Config // those that have been asked for
 }
 
 // New returns a Control that has started nothing.
@@ -108,15 +105,11 @@ func (c *Control) publish(w world) {
 	result := compile(w, c.settings, metav1.Now())
 	next := &edition{
 		world: w, actions: result.actions, superseded: make(chan struct{}),
-		configs: map[types.NamespacedName]*xdspb.Resource{}, clients: map[viewpoint]func() *route.Config{},
+		configs: map[types.NamespacedName]*xdspb.Resource{}, clients: result.clients,
 	}
 	for name, config := range result.configs {
-		unversioned, err := encodeRoutes(wire.GatewayRoutes, config)
-		if err != nil {
-			panic(err)
-		}
-		config.Version = unversioned.Version
-		next.configs[name], _ = encodeRoutes(wire.GatewayRoutes, config) // as it just did
+		config.Version = mustEncode(wire.GatewayRoutes, config).Version
+		next.configs[name] = mustEncode(wire.GatewayRoutes, config)
 	}
 	close(c.latest.Swap(next).superseded)
 }

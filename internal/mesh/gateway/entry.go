@@ -27,19 +27,21 @@ var ownAddresses = []netip.Prefix{
 // entry can take over the address of a Service or a pod.
 func (c *compiler) readEntryFronts() {
 	for _, h := range c.hosts {
-		p := c.waypointOf(h.Entry, waypoint.Service)
-		if p == nil {
-			continue
+		if p := c.waypointOf(h.Entry, waypoint.Service); p != nil {
+			c.addEntryFront(h, p)
 		}
-		f := newFront(asService(h), p)
-		for _, address := range h.Addresses {
-			if !c.clusterAddresses()[address] {
-				f.Spec.ClusterIPs = append(f.Spec.ClusterIPs, address.String())
-			}
+	}
+}
+
+func (c *compiler) addEntryFront(h *model.Host, p *proxy) {
+	f := newFront(asService(h), p)
+	for _, address := range h.Addresses {
+		if !c.clusterAddresses()[address] {
+			f.Spec.ClusterIPs = append(f.Spec.ClusterIPs, address.String())
 		}
-		if f.host = h; len(f.Spec.ClusterIPs) > 0 {
-			c.entryFronts[nameOf(h.Entry)], p.fronts = append(c.entryFronts[nameOf(h.Entry)], f), append(p.fronts, f)
-		}
+	}
+	if f.host = h; len(f.Spec.ClusterIPs) > 0 {
+		c.entryFronts[nameOf(h.Entry)], p.fronts = append(c.entryFronts[nameOf(h.Entry)], f), append(p.fronts, f)
 	}
 }
 
@@ -128,6 +130,9 @@ func (c *compiler) useHost(p *proxy, h *model.Host, name string, number int32) (
 	for j := range cluster.Endpoints {
 		c.placeEndpoint(p, &cluster, &cluster.Endpoints[j], h)
 	}
+	if p.client {
+		cluster.Forbidden = nil // They are the client's own too.
+	}
 	p.addCluster(key, cluster)
 	return key, nil
 }
@@ -135,8 +140,8 @@ func (c *compiler) useHost(p *proxy, h *model.Host, name string, number int32) (
 // placeEndpoint settles what of an entry's endpoint depends on the proxy and the cluster.
 func (c *compiler) placeEndpoint(p *proxy, cluster *route.Cluster, e *route.Endpoint, h *model.Host) {
 	host, port, _ := net.SplitHostPort(e.Address)
-	// Only at the entry's own waypoint has the client dialled its address.
-	if host == h.Name || host == "" && c.waypointOf(h.Entry, waypoint.Service) != p {
+	// Only at the entry's own waypoint, or in the client's own pod, has the client dialled its address.
+	if host == h.Name || host == "" && !p.client && c.waypointOf(h.Entry, waypoint.Service) != p {
 		host = cluster.Service.Host
 		e.Address = net.JoinHostPort(host, port)
 	}
@@ -145,7 +150,7 @@ func (c *compiler) placeEndpoint(p *proxy, cluster *route.Cluster, e *route.Endp
 		p.meshed = p.meshed || e.Workload.Principal != ""
 	}
 	// A name of the client's choice must not bring it into the cluster under the proxy's identity.
-	if strings.HasPrefix(host, "*") {
+	if strings.HasPrefix(host, "*") && !p.client {
 		cluster.Forbidden = slices.Clone(ownAddresses)
 		for _, address := range slices.SortedFunc(maps.Keys(c.clusterAddresses()), netip.Addr.Compare) {
 			cluster.Forbidden = append(cluster.Forbidden, netip.PrefixFrom(address, address.BitLen()))

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/route"
 )
@@ -31,15 +32,17 @@ func (c *compiler) servesIngress(ingress *networkingv1.Ingress) bool {
 	return class != nil && class.Spec.Controller == ingressController
 }
 
-func selectsIngressGateway(gateway *unstructured.Unstructured) bool {
+// needsIngressGateway is false for a Gateway whose user has deployed one of their own.
+func (c *compiler) needsIngressGateway(gateway *unstructured.Unstructured) bool {
 	selector, _, _ := unstructured.NestedStringMap(gateway.Object, "spec", "selector")
-	return labels.SelectorFromValidatedSet(selector).Matches(ingressLabels)
+	return labels.SelectorFromValidatedSet(selector).Matches(ingressLabels) &&
+		!c.selfServed[istioroute.Ref{Kind: istioroute.KindGateway, Namespace: gateway.GetNamespace(), Name: gateway.GetName()}]
 }
 
 func (c *compiler) compileIngress() {
 	p := &proxy{NamespacedName: ingressGateway, controller: gatewayController}
 	ingresses := slices.DeleteFunc(list[*networkingv1.Ingress](c.world), func(i *networkingv1.Ingress) bool { return !c.servesIngress(i) })
-	if len(ingresses) == 0 && !slices.ContainsFunc(c.listIstio(kinds.Gateways), selectsIngressGateway) {
+	if len(ingresses) == 0 && !slices.ContainsFunc(c.listIstio(kinds.Gateways), c.needsIngressGateway) {
 		c.withdraw(p)
 		return
 	}

@@ -23,7 +23,7 @@ import (
 // istioResources are what listIstio can list.
 var istioResources = []schema.GroupVersionResource{
 	kinds.VirtualServices, kinds.DestinationRules, kinds.Gateways, kinds.AuthorizationPolicies, kinds.RequestAuthentications, kinds.Telemetries,
-	kinds.PeerAuthentications, kinds.ServiceEntries, kinds.WorkloadEntries,
+	kinds.PeerAuthentications, kinds.ServiceEntries, kinds.WorkloadEntries, kinds.Sidecars,
 }
 
 // readIstio reads what of Istio's kinds all proxies share.
@@ -65,32 +65,38 @@ func (c *compiler) decorate(p *proxy) {
 	if p.isWaypoint() {
 		p.config.Telemetry.Peers = c.peers()
 	}
-	c.noteUsage(p, istioroute.Extend(&p.config, self, c.istioWorld(p)))
+	c.noteUsage(p.name(), istioroute.Extend(&p.config, self, c.istioWorld(p)))
 }
 
 func (c *compiler) istioWorld(p *proxy) istioroute.World {
-	return istioroute.World{
+	return c.serving(p, istioroute.World{
 		Domain:           c.Domain,
 		Mesh:             c.mesh,
 		VirtualServices:  istioroute.Decode[*networking.VirtualService](c.listIstio(kinds.VirtualServices)...),
 		DestinationRules: istioroute.Decode[*networking.DestinationRule](c.listIstio(kinds.DestinationRules)...),
 		Gateways:         istioroute.Decode[*networking.Gateway](c.listIstio(kinds.Gateways)...),
+		Sidecars:         istioroute.Decode[*networking.Sidecar](c.listIstio(kinds.Sidecars)...),
 		Authorizations:   istioroute.Decode[*security.AuthorizationPolicy](c.listIstio(kinds.AuthorizationPolicies)...),
 		Authentications:  istioroute.Decode[*security.RequestAuthentication](c.listIstio(kinds.RequestAuthentications)...),
 		Telemetries:      istioroute.Decode[*telemetry.Telemetry](c.listIstio(kinds.Telemetries)...),
 		Ports:            c.tcpPorts,
-		Use: func(namespace, name string, port uint16) string {
-			cluster, _ := c.useService(p, namespace, name, int32(port)) // The caller words the fault.
-			return cluster
-		},
-		UseHost: func(namespace, host string, port, usual uint16) string {
-			cluster, _ := c.useHostname(p, namespace, host, int32(port), int32(usual)) // Likewise.
-			return cluster
-		},
 		Secret: func(namespace, name string) map[string][]byte {
 			return cmp.Or(get[*corev1.Secret](c.world, namespace, name), &corev1.Secret{}).Data
 		},
+	})
+}
+
+// serving returns the rules, such that the clusters that they use become the proxy's.
+func (c *compiler) serving(p *proxy, rules istioroute.World) istioroute.World {
+	rules.Use = func(namespace, name string, port uint16) string {
+		cluster, _ := c.useService(p, namespace, name, int32(port)) // The caller words the fault.
+		return cluster
 	}
+	rules.UseHost = func(namespace, host string, port, usual uint16) string {
+		cluster, _ := c.useHostname(p, namespace, host, int32(port), int32(usual)) // Likewise.
+		return cluster
+	}
+	return rules
 }
 
 func (w world) tcpPorts(namespace, name string) (ports []uint16) {

@@ -35,10 +35,12 @@ func (p *proxy) name() string {
 	return p.String()
 }
 
-func (c *compiler) noteUsage(p *proxy, usage istioroute.Usage) {
+func (c *compiler) noteUsage(proxy string, usage istioroute.Usage) {
 	for ref, lack := range usage {
 		u := cmp.Or(c.uses[ref], &use{})
-		c.uses[ref], u.proxies = u, append(u.proxies, p.name())
+		if c.uses[ref] = u; !slices.Contains(u.proxies, proxy) {
+			u.proxies = append(u.proxies, proxy)
+		}
 		if lack != "" {
 			u.unresolved = cmp.Or(u.unresolved, &fault{"RefNotResolved", lack})
 		}
@@ -52,9 +54,10 @@ func (c *compiler) reportRouting() {
 		resource schema.GroupVersionResource
 		needs    string
 	}{
-		{istioroute.KindVirtualService, kinds.VirtualServices, "one of its hosts needs a waypoint (the label " + waypoint.UseLabel + ") and no closer route, or it needs a Gateway that serves the host"},
-		{istioroute.KindDestinationRule, kinds.DestinationRules, "its host needs a waypoint (the label " + waypoint.UseLabel + ") or a gateway that sends to it, and no closer rule"},
-		{istioroute.KindGateway, kinds.Gateways, "its selector must be istio=ingressgateway, or match the pods of a Gateway of the class istio"},
+		{istioroute.KindVirtualService, kinds.VirtualServices, "one of its hosts needs a waypoint (the label " + waypoint.UseLabel + ") or a client with a sidecar, and no closer route, or it needs a Gateway that serves the host"},
+		{istioroute.KindDestinationRule, kinds.DestinationRules, "its host needs a waypoint (the label " + waypoint.UseLabel + "), a client with a sidecar or a gateway that sends to it, and no closer rule"},
+		{istioroute.KindGateway, kinds.Gateways, "its selector must be istio=ingressgateway, or match an injected gateway or the pods of a Gateway of the class istio"},
+		{istioroute.KindSidecar, kinds.Sidecars, "it needs a pod with a sidecar, for which there is no closer or older one"},
 	} {
 		for _, object := range c.listIstio(kind.resource) {
 			if u := c.uses[istioroute.Ref{Kind: kind.name, Namespace: object.GetNamespace(), Name: object.GetName()}]; u != nil {

@@ -157,6 +157,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 	} else {
 		pod.Labels[modeLabel] = cmp.Or(pod.Labels[modeLabel], "none")
 	}
+	pod.Labels["sidecar.istio.io/inject"] = "false"
 	if !p.isWaypoint() {
 		pod.Annotations["ambient.istio.io/bypass-inbound-capture"] = "true"
 	}

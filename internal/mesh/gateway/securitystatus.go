@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cluster.local/proa/internal/mesh/inject"
 	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
@@ -78,10 +79,13 @@ func (c *compiler) bySelector(selector labels.Set, namespace string, everywhere,
 	if everywhere {
 		namespaces = slices.Collect(maps.Keys(c.podsByNamespace()))
 	}
-	meshed, outside, gateway, waypoints := c.survey(labels.ValidatedSetSelector(selector), namespaces)
+	meshed, sidecars, outside, gateway, waypoints := c.survey(labels.ValidatedSetSelector(selector), namespaces)
 	var by []string
 	if meshed {
 		by = append(by, "the node proxy")
+	}
+	if sidecars {
+		by = append(by, "sidecars")
 	}
 	if gateway && gateways {
 		by = append(by, "the gateways that it selects")
@@ -93,7 +97,7 @@ func (c *compiler) bySelector(selector labels.Set, namespace string, everywhere,
 	case len(by) == 0 && waypoints && len(selector) > 0:
 		return holds(nodeAccepted, faultf("UnsupportedValue", "not enforced: a waypoint takes policies only by targetRefs"))
 	case len(by) == 0:
-		message = "it selects no pod yet; the node proxy will enforce it"
+		message = "it selects no pod yet; the node proxy or a sidecar will enforce it"
 	case outside:
 		message += ", but not on the pods that are outside the mesh"
 	}
@@ -101,11 +105,13 @@ func (c *compiler) bySelector(selector labels.Set, namespace string, everywhere,
 }
 
 // survey reports which sorts of pod a selector matches.
-func (c *compiler) survey(selector labels.Selector, namespaces []string) (meshed, outside, gateways, waypoints bool) {
+func (c *compiler) survey(selector labels.Selector, namespaces []string) (meshed, sidecars, outside, gateways, waypoints bool) {
 	for _, namespace := range namespaces {
 		for _, pod := range c.podsByNamespace()[namespace] {
 			switch {
 			case !selector.Matches(labels.Set(pod.Labels)):
+			case inject.Has(pod):
+				sidecars = true
 			case model.IsGateway(pod):
 				gateways = true
 			case waypoint.Is(pod):
@@ -117,7 +123,7 @@ func (c *compiler) survey(selector labels.Selector, namespaces []string) (meshed
 			}
 		}
 	}
-	return meshed, outside, gateways, waypoints
+	return meshed, sidecars, outside, gateways, waypoints
 }
 
 // byReference says which proxies enforce a policy on its targets.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"net/netip"
@@ -88,25 +89,32 @@ func (t *translator) consumes() bool {
 func (t *translator) attachToService(r anyRoute, name types.NamespacedName, ref gatewayv1.ParentReference) *fault {
 	t.service = name
 	f := t.fronts[name]
+	if f == nil {
+		f = cmp.Or(t.standIns(func(b *basis) []*front { return []*front{b.fronts[name]} })...)
+	}
 	switch {
 	case get[*corev1.Service](t.world, name.Namespace, name.Name) == nil:
 		return faultf("NoMatchingParent", "there is no Service %s", name)
 	case f == nil:
-		return faultf("NoWaypoint", "no proxy applies this route: the Service %s needs a cluster IP, and the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
+		return faultf("NoWaypoint", "no proxy applies this route: the Service %s needs a cluster IP, and either a client with a sidecar or the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
 	}
 	return t.attachToFront(r, f, ref)
 }
 
 func (t *translator) attachToEntry(r anyRoute, name types.NamespacedName, ref gatewayv1.ParentReference) *fault {
 	t.service = name
+	fronts := t.entryFronts[name]
+	if fronts == nil {
+		fronts = t.standIns(func(b *basis) []*front { return b.entryFronts[name] })
+	}
 	switch {
 	case t.getIstio(kinds.ServiceEntries, name) == nil:
 		return faultf("NoMatchingParent", "there is no ServiceEntry %s", name)
-	case len(t.entryFronts[name]) == 0:
-		return faultf("NoWaypoint", "no proxy applies this route: the ServiceEntry %s needs the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
+	case len(fronts) == 0:
+		return faultf("NoWaypoint", "no proxy applies this route: the ServiceEntry %s needs a client with a sidecar, or the label %s, on it or its namespace, naming a waypoint that takes it", name, waypoint.UseLabel)
 	}
 	t.entry = true
-	for _, f := range t.entryFronts[name] {
+	for _, f := range fronts {
 		if rejection := t.attachToFront(r, f, ref); rejection != nil {
 			return rejection
 		}

@@ -184,7 +184,7 @@ func (in *injection) add() error {
 	}
 	spec.InitContainers, in.added.InitContainers = slices.Insert(spec.InitContainers, 0, first, proxy), []string{first.Name, proxy.Name}
 	if len(spec.Containers) == 0 {
-		return errors.New("the pod's only container is istio-proxy; a gateway needs the annotation inject.istio.io/templates: gateway")
+		return errors.New("the pod has no container but istio-proxy; a gateway needs the annotation inject.istio.io/templates: gateway")
 	}
 	return nil
 }

@@ -10,8 +10,6 @@ import (
 	"maps"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // fields are an object as it was written, with what this program does not know of it.
@@ -35,14 +35,12 @@ var inSpec = []string{"spec", "template"}
 
 // Manifests injects the pods and templates of a YAML or JSON file, and returns all its objects as YAML.
 func Manifests(file io.Reader, settings Settings, config *Config) (output []byte, warnings []string, _ error) {
-	text, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(file)
 	if err != nil {
 		return nil, nil, err
 	}
-	// Files that were joined have marks in the middle.
-	text = []byte(strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n").Replace(string(text)))
 	var documents [][]byte
-	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
+	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(textfile.Clean(text)), 4096)
 	for {
 		var raw json.RawMessage
 		var object fields

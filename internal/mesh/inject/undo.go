@@ -80,6 +80,9 @@ func override(c *corev1.Container, written []corev1.Container) error {
 		if own.Command, own.Args, own.RestartPolicy = nil, nil, nil; own.Image == autoImage {
 			own.Image, own.ImagePullPolicy = "", "" // The API has chosen that policy for a name without a tag.
 		}
+		if runsProgram(own.Lifecycle) {
+			own.Lifecycle = nil
+		}
 		if len(own.Resources.Limits)+len(own.Resources.Requests) > 0 {
 			c.Resources = corev1.ResourceRequirements{}
 		}
@@ -100,4 +103,9 @@ func override(c *corev1.Container, written []corev1.Container) error {
 		*c = result
 	}
 	return nil
+}
+
+// runsProgram reports whether a hook needs one, of which the image has no other than ours.
+func runsProgram(hooks *corev1.Lifecycle) bool {
+	return hooks != nil && (hooks.PostStart != nil && hooks.PostStart.Exec != nil || hooks.PreStop != nil && hooks.PreStop.Exec != nil)
 }

@@ -30,15 +30,18 @@ func Warnings(template *corev1.PodTemplateSpec) (found []string) {
 	}
 	for _, containers := range [][]corev1.Container{template.Spec.InitContainers, template.Spec.Containers} {
 		for i := range containers {
-			if c := &containers[i]; c.Name == ProxyContainer && c.Image == autoImage && len(c.Command)+len(c.Args) > 0 {
-				found = append(found, "the command and arguments of the container istio-proxy have no effect in proa")
+			if c := &containers[i]; c.Name == ProxyContainer && c.Image == autoImage && (len(c.Command)+len(c.Args) > 0 || runsProgram(c.Lifecycle)) {
+				found = append(found, "the command, arguments and exec hooks of the container istio-proxy have no effect in proa")
 			}
 		}
 	}
 	if r.left == nil {
 		return found
 	}
-	if r.options(&Config{}); r.err != nil {
+	if o := r.options(&Config{}); o.gateway && len(o.selection) > 0 {
+		found = append(found, "the annotations under "+trafficPrefix+" have no effect on a gateway, of which nothing is captured")
+	}
+	if r.err != nil {
 		for line := range strings.Lines(r.err.Error()) {
 			found = append(found, strings.TrimSpace(line)+"; a pod that is to have a sidecar is refused")
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,23 +22,40 @@ type gatewayServer struct {
 	*networking.Server
 	place
 	Ref
+	socket uint16 // the port to listen on
 }
 
 func (c *compiler) serveGateways() {
 	for _, gateway := range c.Gateways {
 		// Without a selector it is for the ingress gateway alone.
 		selector := gateway.Spec.GetSelector()
-		if gateway.Invalid != nil || !selects(selector, c.proxy.Labels) || len(selector) == 0 && c.proxy.Gateway != "" {
+		ingress := c.proxy.Gateway == "" && (c.proxy.Published == nil || c.proxy.Labels["istio"] == "ingressgateway")
+		if gateway.Invalid != nil || !selects(selector, c.proxy.Labels) || len(selector) == 0 && !ingress {
 			continue
 		}
 		c.usage.applies(ref(KindGateway, gateway))
 		for _, spec := range gateway.Spec.GetServers() {
 			number := uint16(spec.GetPort().GetNumber())
-			if number != 0 && number != route.MetricsPort && number != route.HealthPort {
-				c.serve(gatewayServer{spec, place{gateway.String(), []uint16{cmp.Or(servicePorts[number], number), number}}, ref(KindGateway, gateway)})
+			if public, socket := c.portsOf(number); socket != 0 && socket != route.MetricsPort && socket != route.HealthPort {
+				c.serve(gatewayServer{spec, place{gateway.String(), []uint16{public, number, socket}}, ref(KindGateway, gateway), socket})
 			}
 		}
 	}
+}
+
+// portsOf returns the port that clients dial, and the pod's. A server may name either.
+func (c *compiler) portsOf(number uint16) (public, socket uint16) {
+	published := c.proxy.Published
+	if published == nil {
+		public = cmp.Or(servicePorts[number], number)
+		return public, public
+	}
+	for _, port := range slices.Sorted(maps.Keys(published)) {
+		if published[port] == number && published[number] == 0 {
+			return port, number
+		}
+	}
+	return number, cmp.Or(published[number], number)
 }
 
 func (c *compiler) serve(s gatewayServer) {
@@ -67,7 +85,7 @@ func (c *compiler) serve(s gatewayServer) {
 			}
 		}
 	}
-	c.addChain(s.ports[0], chain)
+	c.addChain(s, chain)
 }
 
 // names returns the server's hosts that a namespace may route, or all for "".
@@ -153,7 +171,7 @@ func (c *compiler) passThrough(s gatewayServer) {
 			for _, m := range r.GetMatch() {
 				names := intersect(c.sharedHosts(s, vs), m.GetSniHosts())
 				if len(names) > 0 && c.applies(m, s.place, vs.Namespace) && len(m.GetDestinationSubnets()) == 0 {
-					c.addChain(s.ports[0], route.Chain{Name: s.gateway, ServerNames: names, Protocol: route.TCP, Backends: backends(c, r.GetRoute(), s.place, vs)})
+					c.addChain(s, route.Chain{Name: s.gateway, ServerNames: names, Protocol: route.TCP, Backends: backends(c, r.GetRoute(), s.place, vs)})
 				}
 			}
 		}
@@ -162,7 +180,11 @@ func (c *compiler) passThrough(s gatewayServer) {
 
 // addChain lets the plain HTTP servers of a port share one chain. A port is
 // either plain or not: the first server decides.
-func (c *compiler) addChain(port uint16, chain route.Chain) {
+func (c *compiler) addChain(s gatewayServer, chain route.Chain) {
+	port := s.socket
+	if port != s.ports[0] {
+		chain.Port = s.ports[0]
+	}
 	plain := func(ch route.Chain) bool { return ch.TLS == nil && len(ch.ServerNames) == 0 }
 	i := slices.IndexFunc(c.config.Listeners, func(l route.Listener) bool { return l.Port == port && len(l.Chains) > 0 })
 	if i < 0 {

@@ -68,6 +68,7 @@ type World struct {
 	VirtualServices  []Object[*networking.VirtualService]
 	DestinationRules []Object[*networking.DestinationRule]
 	Gateways         []Object[*networking.Gateway]
+	Sidecars         []Object[*networking.Sidecar]
 	Authorizations   []Object[*security.AuthorizationPolicy]
 	Authentications  []Object[*security.RequestAuthentication]
 	Telemetries      []Object[*telemetry.Telemetry]
@@ -82,13 +83,17 @@ type World struct {
 	Secret  func(namespace, name string) map[string][]byte
 }
 
-// Proxy is a gateway or a waypoint.
+// Proxy is a gateway, a waypoint or a client.
 type Proxy struct {
 	Namespace string
 	Labels    map[string]string
 	// Gateway and Class are its Gateway API names. The ingress gateway has neither.
 	Gateway, Class string
 	Waypoint       bool
+	// A Client applies the mesh's routes to its own requests.
+	Client bool
+	// Published is not nil for a gateway that its user deploys, and has its pod's port for each port of its Services.
+	Published map[uint16]uint16
 
 	destination bool // a node proxy, for one workload
 }
@@ -102,14 +107,14 @@ type compiler struct {
 	usage   Usage
 }
 
-// Extend adds to a proxy's configuration what Istio's kinds say. A waypoint's
+// Extend adds to a proxy's configuration what Istio's kinds say. A waypoint's or a client's
 // chain for a Service must be named as that Service's cluster is.
 func Extend(config *route.Config, proxy Proxy, world World) Usage {
 	c := &compiler{World: world, proxy: proxy, config: config, subsets: map[string]subset{}, usage: Usage{}}
 	if config.Clusters == nil {
 		config.Clusters = map[string]route.Cluster{}
 	}
-	if !proxy.Waypoint {
+	if !proxy.Waypoint && !proxy.Client {
 		c.serveGateways()
 	}
 	config.Telemetry = c.telemetry(config.Telemetry, route.Service{})
@@ -117,7 +122,7 @@ func Extend(config *route.Config, proxy Proxy, world World) Usage {
 		for i := range listener.Chains {
 			chain := &listener.Chains[i]
 			var service route.Service
-			if proxy.Waypoint {
+			if proxy.Waypoint || proxy.Client {
 				service = config.Clusters[chain.Name].Service
 				c.routeService(chain, service)
 				c.traceService(chain, service)
@@ -130,11 +135,11 @@ func Extend(config *route.Config, proxy Proxy, world World) Usage {
 }
 
 // qualify completes a host that has no dot, as a Service of the namespace.
-func (c *compiler) qualify(host, namespace string) string {
+func (w World) qualify(host, namespace string) string {
 	if host == "*" || strings.Contains(host, ".") {
 		return strings.ToLower(host)
 	}
-	return host + "." + namespace + ".svc." + c.Domain
+	return host + "." + namespace + ".svc." + w.Domain
 }
 
 // covers reports whether every host that name stands for is one that pattern does.

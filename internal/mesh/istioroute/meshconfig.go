@@ -22,11 +22,12 @@ type MeshConfig struct {
 	// Invalid says why the text was set aside.
 	Invalid error `json:"-"`
 
-	AccessLogFile      string
-	TrustDomain        string
-	TrustDomainAliases []string
-	DefaultProviders   struct{ Tracing, AccessLogging []string }
-	ExtensionProviders []struct {
+	AccessLogFile         string
+	TrustDomain           string
+	TrustDomainAliases    []string
+	DefaultProviders      struct{ Tracing, AccessLogging []string }
+	OutboundTrafficPolicy struct{ Mode string }
+	ExtensionProviders    []struct {
 		Name              string
 		EnvoyExtAuthzHTTP *authorizer
 		EnvoyExtAuthzGRPC *authorizer

@@ -11,6 +11,7 @@ const (
 	KindVirtualService  = "VirtualService"
 	KindDestinationRule = "DestinationRule"
 	KindGateway         = "Gateway"
+	KindSidecar         = "Sidecar"
 )
 
 // A Ref names one of Istio's objects.

@@ -33,6 +33,8 @@ var ignored = map[protoreflect.Name]string{
 	"HTTPSettings":         "max_retries max_concurrent_streams http2_keep_alive",
 	"OutlierDetection":     "split_external_local_origin_errors consecutive_local_origin_failures interval min_health_percent outlier_detection_http_error_codes failure_percentage_threshold",
 	"Server":               "default_endpoint bind",
+	"Sidecar":              "inbound_connection_pool",
+	"IstioEgressListener":  "bind capture_mode",
 	"Port":                 "target_port",
 	"ServerTLSSettings":    "cipher_suites ecdh_curves alpn_protocols insecure_skip_verify",
 	"Tracing":              "use_request_id_for_trace_sampling enable_istio_tags disable_context_propagation",
@@ -63,7 +65,7 @@ func refuses(settings proto.Message) (found bool) {
 func Warnings[T proto.Message](object *unstructured.Unstructured) []string {
 	o := Decode[T](object)[0]
 	if o.Invalid != nil {
-		return []string{fmt.Sprintf("spec cannot be read, so a policy or a DestinationRule refuses all that it covers, and a route is left out: %v", o.Invalid)}
+		return []string{fmt.Sprintf("spec cannot be read, so a policy, a Sidecar or a DestinationRule refuses all that it covers, and a route is left out: %v", o.Invalid)}
 	}
 	var w warnings
 	w.walk("spec", o.Spec.ProtoReflect())
@@ -111,8 +113,10 @@ func (w *warnings) inspectRouting(path string, message proto.Message) {
 	switch m := message.(type) {
 	case *networking.VirtualService:
 		inMesh := len(m.GetHosts()) > 0 && place{gateway: meshGateway}.named(m.GetGateways(), "")
-		w.addIf(inMesh, path+".hosts", "are routed only for Services and ServiceEntries that have a waypoint (the label istio.io/use-waypoint)")
-		w.addIf(inMesh && len(m.GetTls()) > 0, path+".tls", "has no effect at a waypoint; use a TLSRoute")
+		w.addIf(inMesh, path+".hosts", "are routed only for Services and ServiceEntries that have a waypoint (the label istio.io/use-waypoint), and for clients that have a sidecar")
+		w.addIf(inMesh && len(m.GetTls()) > 0, path+".tls", "has no effect at a waypoint or a sidecar; use a TLSRoute")
+	case *networking.Sidecar:
+		w.inspectSidecar(path, m)
 
 	case *networking.StringMatch:
 		w.addIf(badPattern(m.GetRegex()), path+".regex", "is not valid RE2, and matches nothing")
@@ -153,6 +157,6 @@ func (w *warnings) inspectPolicy(path string, message proto.Message) {
 	case *istiotype.PolicyTargetReference:
 		w.addIf(!slices.Contains([]string{"Service", "ServiceEntry", "Gateway", "GatewayClass"}, m.GetKind()), path+".kind", "names nothing that a proxy serves: use Service, ServiceEntry, Gateway or GatewayClass")
 	case *telemetry.Telemetry:
-		w.addIf(m.GetSelector() != nil, path+".selector", "takes effect on gateways, and on the requests to pods that have HTTP rules; for a waypoint or its Services, use targetRefs")
+		w.addIf(m.GetSelector() != nil, path+".selector", "takes effect on gateways, on what sidecars route, and on the requests to pods that have HTTP rules; for a waypoint or its Services, use targetRefs")
 	}
 }

@@ -22,6 +22,7 @@ var (
 	Gateways               = istioResource("networking", "v1", "gateways")
 	ServiceEntries         = istioResource("networking", "v1", "serviceentries")
 	WorkloadEntries        = istioResource("networking", "v1", "workloadentries")
+	Sidecars               = istioResource("networking", "v1", "sidecars")
 	Telemetries            = istioResource("telemetry", "v1", "telemetries")
 )
 
@@ -78,8 +79,8 @@ var istioKinds = []kind{
 		warnings: inert("registers no workloads from it; write a WorkloadEntry for each"),
 	},
 	{
-		name: "Sidecar", resource: istioResource("networking", "v1", "sidecars"), also: oldNetworking, schema: withAnySpec,
-		warnings: inert("runs no sidecars, so it limits no traffic"),
+		name: "Sidecar", resource: Sidecars, also: oldNetworking, schema: withSpec(&networking.Sidecar{}),
+		warnings: istioroute.Warnings[*networking.Sidecar],
 	},
 	{
 		name: "EnvoyFilter", resource: istioResource("networking", "v1alpha3", "envoyfilters"), schema: withAnySpec,

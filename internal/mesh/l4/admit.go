@@ -28,7 +28,7 @@ func (p *pod) admit(f *flow) error {
 		return err
 	}
 	if f.identified { // the kernel has judged plaintext
-		network, err := p.proxy.network.Current()
+		network, err := p.proxy.networkRules()
 		if err != nil {
 			return err
 		}
@@ -92,6 +92,8 @@ func (p *pod) judge(f *flow) error {
 	switch {
 	case f.identified && f.judged.Peer.TrustDomain != p.described.TrustDomain:
 		return errRenamed
+	case p.proxy.sidecar.closes(f.destination.address.Port()):
+		return errClosedPort
 	case f.onward.IsValid(): // the waypoint's process has the policies
 		return nil
 	case skips(f, p.described):

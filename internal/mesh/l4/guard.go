@@ -48,6 +48,9 @@ func (p *pod) dialOut(ctx context.Context, _, address string) (net.Conn, error) 
 	if err != nil {
 		return nil, err
 	}
+	if s := p.proxy.sidecar; s != nil {
+		return s.connect(ctx, to)
+	}
 	conn, err := p.ns.connect(ctx, p.ns.address, to, 0)
 	if err != nil {
 		return nil, err

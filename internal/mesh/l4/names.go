@@ -32,7 +32,7 @@ func (p *pod) udp(address netip.AddrPort) (*net.UDPConn, error) {
 	defer leave()
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		return withFD(raw, func(fd int) error {
-			return errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, capture.NetworkMark),
+			return errors.Join(p.ns.mark(fd),
 				unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, int(address.Port()))) // but not for a port of the kernel's choice
 		})
 	}}
@@ -77,7 +77,8 @@ func (p *pod) answer(query []byte) []byte {
 		return nil
 	}
 	p.proxy.mu.RLock()
-	entry := p.proxy.directory.entryNamed(strings.ToLower(strings.TrimSuffix(question.Name.String(), ".")), p.described)
+	name := strings.ToLower(strings.TrimSuffix(question.Name.String(), "."))
+	entry := p.proxy.sidecar.closerEntry(p.proxy.directory.entryNamed(name, p.described), name, p.described)
 	p.proxy.mu.RUnlock()
 	if entry == nil {
 		return nil

@@ -28,7 +28,7 @@ var home = sync.OnceValues(func() (*os.File, error) { return os.Open("/proc/thre
 
 // A namespace makes sockets inside a pod.
 type namespace struct {
-	file    *os.File
+	file    *os.File // nil for a sidecar's own, whose rules know its sockets by their group
 	info    fs.FileInfo
 	address netip.Addr // the pod's
 }
@@ -44,17 +44,22 @@ func openNamespace(file *os.File) (*namespace, error) {
 		return nil, err
 	}
 	defer leave()
+	n.address, err = ownAddress()
+	return n, err
+}
+
+// ownAddress returns that of this thread's network namespace.
+func ownAddress() (none netip.Addr, _ error) {
 	addresses, err := net.InterfaceAddrs()
 	if err != nil {
-		return nil, fmt.Errorf("read the pod's address: %w", err)
+		return none, fmt.Errorf("read the pod's address: %w", err)
 	}
 	for _, a := range addresses {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().Is4() && prefix.Addr().IsGlobalUnicast() {
-			n.address = prefix.Addr()
-			return n, nil
+			return prefix.Addr(), nil
 		}
 	}
-	return nil, errors.New("the pod has no IPv4 address")
+	return none, errors.New("the pod has no IPv4 address")
 }
 
 func (n *namespace) sameAs(other *namespace) bool { return os.SameFile(n.info, other.info) }
@@ -64,6 +69,9 @@ func (n *namespace) close() { n.file.Close() }
 // enter moves this goroutine's thread into the pod, until leave is first called.
 // Going there and back costs a small part of what a spare thread would.
 func (n *namespace) enter() (leave func(), err error) {
+	if n.file == nil {
+		return func() {}, nil
+	}
 	back, err := home()
 	if err != nil {
 		return nil, err
@@ -93,6 +101,14 @@ func withFD(raw syscall.RawConn, f func(fd int) error) (err error) {
 	return errors.Join(controlErr, err)
 }
 
+// mark has the capture rules let a socket pass.
+func (n *namespace) mark(fd int) error {
+	if n.file == nil {
+		return nil
+	}
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, capture.NetworkMark)
+}
+
 func (n *namespace) listen(ctx context.Context, address netip.AddrPort) (*net.TCPListener, error) {
 	leave, err := n.enter()
 	if err != nil {
@@ -100,7 +116,7 @@ func (n *namespace) listen(ctx context.Context, address netip.AddrPort) (*net.TC
 	}
 	defer leave()
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return withFD(raw, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, capture.NetworkMark) })
+		return withFD(raw, func(fd int) error { return n.mark(fd) })
 	}}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(ctx, "tcp4", address.String())
@@ -115,14 +131,24 @@ func (n *namespace) dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, 
 	return n.connect(ctx, n.address, to, capture.NetworkMark)
 }
 
-// dialAs connects to the pod's application from a client's address.
+// dialAs connects to the pod's application from a client's address. A sidecar
+// may not, and uses one that, as in Istio, the application will not take for its own.
 func (n *namespace) dialAs(ctx context.Context, client netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
+	if n.file == nil {
+		client = netip.AddrFrom4([4]byte{127, 0, 0, 6})
+	}
 	return n.connect(ctx, client, to, capture.DeliveryMark)
 }
 
 // connect leaves the pod as soon as the socket exists, so that no thread is
 // held while the connection is made.
 func (n *namespace) connect(ctx context.Context, from netip.Addr, to netip.AddrPort, mark int) (*net.TCPConn, error) {
+	if n.file == nil {
+		dialer := net.Dialer{Timeout: connectTimeout, Control: func(_, _ string, raw syscall.RawConn) error {
+			return withFD(raw, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })
+		}}
+		return dialer.DialTCP(ctx, "tcp4", netip.AddrPortFrom(from, 0), to)
+	}
 	leave, err := n.enter()
 	if err != nil {
 		return nil, err

@@ -19,9 +19,15 @@ var errOwnPort = errors.New("the port is the proxy's own")
 
 // outbound carries a connection that the pod's application made.
 func (p *pod) outbound(app *net.TCPConn) {
+	if p.proxy.sidecar.serveRouted(p, app) {
+		return
+	}
 	f := &flow{direction: outbound, source: party{address: remoteAddress(app)}}
 	p.carry(f, func() error {
 		target, err := originalDestination(app)
+		if f.destination.address = target; err == nil {
+			err = p.proxy.sidecar.permits(p, target)
+		}
 		if err == nil {
 			target, err = p.redirect(f, target)
 		}
@@ -35,7 +41,7 @@ func (p *pod) outbound(app *net.TCPConn) {
 		if !f.identified {
 			return p.viaPlaintext(f, app) // which the kernel judges
 		}
-		network, err := p.proxy.network.Current()
+		network, err := p.proxy.networkRules()
 		if err == nil && !network.MayLeave(f.source.address.Addr(), f.destination.address) {
 			err = errNetworkPolicy
 		}
@@ -63,7 +69,7 @@ func (p *pod) route(f *flow, target netip.AddrPort) (neighbour *pod, err error) 
 		return nil, errOwnPort
 	case local != nil && local.described.Role != workloadpb.Role_GATEWAY:
 		neighbour, f.destination.workload = local, local.described
-	case to.onward.IsValid(), to.workload.GetTunnelProtocol() == workloadpb.TunnelProtocol_HBONE && to.workload.Node != p.proxy.node:
+	case to.onward.IsValid(), to.workload.GetTunnelProtocol() == workloadpb.TunnelProtocol_HBONE && (to.workload.Node != p.proxy.node || to.workload.NativeTunnel):
 	default:
 		return nil, err
 	}
@@ -96,10 +102,15 @@ func (p *pod) viaNeighbour(f *flow, app *net.TCPConn, neighbour *pod) (err error
 	return err
 }
 
-func (p *pod) viaTunnel(f *flow, app *net.TCPConn) (err error) {
+func (p *pod) openTunnel(f *flow) (*hbone.Stream, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, connectTimeout)
-	stream, err := p.tunnels.Connect(ctx, hbone.Peer{Address: f.destination.address.Addr(), Identity: f.destination.identity}, cmp.Or(f.onward, f.destination.address))
-	if cancel(); err != nil {
+	defer cancel()
+	return p.tunnels.Connect(ctx, hbone.Peer{Address: f.destination.address.Addr(), Identity: f.destination.identity}, cmp.Or(f.onward, f.destination.address))
+}
+
+func (p *pod) viaTunnel(f *flow, app *net.TCPConn) error {
+	stream, err := p.openTunnel(f)
+	if err != nil {
 		return resetOn(err, app)
 	}
 	defer stream.Close()

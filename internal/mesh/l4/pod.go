@@ -63,6 +63,9 @@ func newPod(proxy *proxy, workload zds.Workload, ns *namespace) *pod {
 }
 
 func (p *pod) listen() (err error) {
+	if s := p.proxy.sidecar; s != nil && s.Gateway {
+		return nil
+	}
 	if p.proxy.cfg.DNS.Is4() {
 		if p.names, err = p.udp(netip.AddrPortFrom(loopback, capture.DNSPort)); err != nil {
 			return fmt.Errorf("%w; a pod in the mesh must leave UDP port 15053 free", err)
@@ -121,11 +124,11 @@ func (p *pod) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
 }
 
 // drain gives the connections that are open a moment to finish.
-func (p *pod) drain() {
+func (p *pod) drain(patience time.Duration) {
 	p.mu.Lock()
 	open := slices.Collect(maps.Keys(p.flows))
 	p.mu.Unlock()
-	deadline := time.After(drainTimeout)
+	deadline := time.After(patience)
 	for _, f := range open {
 		select {
 		case <-f.ctx.Done():

@@ -10,6 +10,8 @@
 // has named all its pods, since until then a peer in the mesh could be taken for
 // one outside. With the node or the control plane away, the proxy goes on with
 // what it knows.
+//
+// A Sidecar is the same proxy inside one pod, without privilege.
 package l4
 
 import (
@@ -28,6 +30,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
 	istioca "istio.io/api/security/v1alpha1"
 
 	"cluster.local/proa/internal/mesh/ca"
@@ -46,11 +49,17 @@ type Config struct {
 	RunDir   string     // holds the sockets of the node and of the control plane
 	Metrics  string     // the address for Prometheus, if any
 	DNS      netip.Addr // the cluster's, if pods' queries to it are captured
+
+	// These are set for a proxy that runs in a pod.
+	Dial     func() (*grpc.ClientConn, error) // reaches the control plane, in place of its socket
+	Serving  func()                           // is called once this proxy has all the node's pods
+	Retiring func()                           // is called once a successor has them
 }
 
 type proxy struct {
 	cfg        Config
 	node       string
+	sidecar    *Sidecar // nil in a node's proxy
 	control    *xds.Client
 	keyring    *ca.Keyring
 	complete   chan struct{} // closed once the node has named all its pods
@@ -77,14 +86,7 @@ type proxy struct {
 	local     map[netip.Addr]*pod
 }
 
-// Run serves the pods that the node hands over, until ctx ends. The access log
-// goes to log.
-func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
-	conn, err := xds.Dial(filepath.Join(cfg.RunDir, xds.Socket))
-	if err != nil {
-		return fmt.Errorf("reach the control plane: %w", err)
-	}
-	defer conn.Close()
+func newProxy(cfg Config, conn grpc.ClientConnInterface, log *slog.Logger) *proxy {
 	p := &proxy{
 		cfg:         cfg,
 		node:        cfg.NodeName,
@@ -100,9 +102,28 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		pods:        map[string]*pod{},
 		local:       map[netip.Addr]*pod{},
 	}
-	p.control = xds.NewClient(conn, Role, []xds.Key{{Type: wire.AuthorizationType}, {Type: wire.AddressType}, {Type: wire.TrustType}}, p.configure, log)
-	ctx, p.stop = context.WithCancelCause(ctx)
 	p.retiring, p.beginRetiring = context.WithCancel(context.Background())
+	return p
+}
+
+func meshKeys() []xds.Key {
+	return []xds.Key{{Type: wire.AuthorizationType}, {Type: wire.AddressType}, {Type: wire.TrustType}}
+}
+
+// Run serves the pods that the node hands over, until ctx ends. The access log
+// goes to log.
+func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
+	if cfg.Dial == nil {
+		cfg.Dial = func() (*grpc.ClientConn, error) { return xds.Dial(filepath.Join(cfg.RunDir, xds.Socket)) }
+	}
+	conn, err := cfg.Dial()
+	if err != nil {
+		return fmt.Errorf("reach the control plane: %w", err)
+	}
+	defer conn.Close()
+	p := newProxy(cfg, conn, log)
+	p.control = xds.NewClient(conn, Role, meshKeys(), p.configure, log)
+	ctx, p.stop = context.WithCancelCause(ctx)
 	var group errgroup.Group
 	group.Go(func() error { return p.control.Run(ctx) })
 	p.stop(p.serve(ctx))
@@ -114,6 +135,14 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		return err
 	}
 	return group.Wait()
+}
+
+// networkRules returns nil where the kernel alone judges NetworkPolicy.
+func (p *proxy) networkRules() (*verdict.Rules, error) {
+	if p.sidecar != nil {
+		return nil, nil
+	}
+	return p.network.Current()
 }
 
 // configure takes in a change from the control plane.
@@ -143,7 +172,7 @@ func (p *proxy) configure(change xds.Change) {
 }
 
 // Add implements zds.Proxy.
-func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) (err error) {
+func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) error {
 	ns, err := openNamespace(file)
 	if err != nil {
 		file.Close()
@@ -156,6 +185,10 @@ func (p *proxy) Add(ctx context.Context, workload zds.Workload, file *os.File) (
 		}
 		p.remove(existing)
 	}
+	return p.add(ctx, workload, ns)
+}
+
+func (p *proxy) add(ctx context.Context, workload zds.Workload, ns *namespace) (err error) {
 	pod := newPod(p, workload, ns)
 	defer func() {
 		if err != nil {
@@ -195,7 +228,7 @@ func (p *proxy) tidySoon() {
 // Delete implements zds.Proxy.
 func (p *proxy) Delete(uid string) {
 	if pod := p.pod(uid); pod != nil {
-		pod.drain()
+		pod.drain(drainTimeout)
 		p.remove(pod)
 		p.log.Info("pod removed", "pod", pod.Namespace+"/"+pod.Name)
 	}
@@ -210,11 +243,14 @@ func (p *proxy) Retain(uids map[string]bool) {
 	}
 	p.opened.Do(func() {
 		close(p.complete)
-		if p.predecessor == nil {
-			return
+		var err error
+		if p.predecessor != nil {
+			err = p.succeed()
 		}
-		if err := p.succeed(); err != nil {
+		if err != nil {
 			p.stop(err)
+		} else if p.cfg.Serving != nil {
+			p.cfg.Serving()
 		}
 	})
 }

@@ -136,6 +136,9 @@ func (p *proxy) retire(ctx context.Context, successor succession) {
 	}
 	p.leaveOffice()
 	p.beginRetiring()
+	if p.cfg.Retiring != nil {
+		p.cfg.Retiring()
+	}
 	_ = errors.Join(successor.say("released"), successor.expect("claimed"), successor.SetDeadline(time.Time{})) // either way it is too late to go back
 	p.log.Info("proxy succeeded by another; finishing its connections")
 

@@ -2,6 +2,7 @@ package l7
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"hash/fnv"
 	"math/rand/v2"
@@ -23,6 +24,7 @@ import (
 type cluster struct {
 	route.Cluster
 	tls       func(serverName string) *tls.Config
+	via       func(context.Context, netip.AddrPort) (net.Conn, error)
 	endpoints []*endpoint
 	turn      atomic.Uint64
 	mirrors   atomic.Int64
@@ -38,7 +40,7 @@ func (c *compiler) cluster(name string, spec route.Cluster, old *cluster) *clust
 	if old != nil && reflect.DeepEqual(old.Cluster, spec) {
 		return old
 	}
-	cl := &cluster{Cluster: spec, load: newLoad(spec.Limits)}
+	cl := &cluster{Cluster: spec, load: newLoad(spec.Limits), via: c.proxy.Connect}
 	if spec.TLS != nil {
 		var err error
 		cl.tls, err = clientTLS(*spec.TLS)
@@ -62,7 +64,7 @@ func (c *compiler) cluster(name string, spec route.Cluster, old *cluster) *clust
 }
 
 func (cl *cluster) newEndpoint(spec route.Endpoint) *endpoint {
-	e := &endpoint{Endpoint: spec, limits: cl.Limits, tls: cl.tls, seed: hash(spec.Address), forbidden: cl.Forbidden}
+	e := &endpoint{Endpoint: spec, limits: cl.Limits, tls: cl.tls, seed: hash(spec.Address), forbidden: cl.Forbidden, via: cl.via}
 	if cl.TLS != nil {
 		e.serverName = cl.TLS.ServerName
 	}

@@ -32,6 +32,7 @@ type endpoint struct {
 	tls        func(serverName string) *tls.Config
 	serverName string
 	forbidden  []netip.Prefix
+	via        func(context.Context, netip.AddrPort) (net.Conn, error) // Options.Connect
 	// connect stands in for dialling Address.
 	connect func(context.Context) (net.Conn, error)
 	seed    uint64
@@ -58,9 +59,12 @@ func (e *endpoint) nameFor(host string) string {
 func (e *endpoint) dial(ctx context.Context, host string, protocol route.Protocol) (conn, socket net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.limits.ConnectTimeout, connectTimeout))
 	defer cancel()
-	if e.connect != nil {
+	switch {
+	case e.connect != nil:
 		socket, err = e.connect(ctx)
-	} else {
+	case e.via != nil:
+		socket, err = e.dialVia(ctx)
+	default:
 		socket, err = (&net.Dialer{Control: e.permit}).DialContext(ctx, "tcp", e.Address)
 	}
 	if err != nil {

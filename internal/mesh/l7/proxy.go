@@ -39,6 +39,8 @@ type Options struct {
 	Metrics *metrics.Registry
 	// Dial reaches key sets, external authorizers and collectors. It may be nil.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Connect, if set, reaches endpoints in place of a plain connection.
+	Connect func(context.Context, netip.AddrPort) (net.Conn, error)
 	// BodyTimeout is how long a request's body may stall, if not the usual time.
 	BodyTimeout time.Duration
 }
@@ -48,6 +50,7 @@ type Proxy struct {
 	Options
 	services *access.Services
 	running  sync.WaitGroup
+	client   bool // it is a Router's
 
 	applying  sync.Mutex
 	listeners map[socket]*listener

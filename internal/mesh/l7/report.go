@@ -34,7 +34,7 @@ func (c *connection) labels(t *route.Telemetry, cl *cluster, e *endpoint) metric
 	if c.ends != nil {
 		return *c.ends
 	}
-	l := metrics.Labels{Reporter: cmp.Or(t.Reporter, "source"), Source: t.Self, MutualTLS: c.Identity != ""}
+	l := metrics.Labels{Reporter: cmp.Or(t.Reporter, "source"), Source: t.Self, MutualTLS: c.Identity != "" && !c.listener.proxy.client}
 	if l.Reporter != "source" {
 		// An address may have passed to another pod, but an identity is proved.
 		if l.Source = t.Peers[c.Source.Addr()]; l.Source.Namespace == "" {
@@ -47,6 +47,7 @@ func (c *connection) labels(t *route.Telemetry, cl *cluster, e *endpoint) metric
 	}
 	if e != nil {
 		l.Destination = e.Workload
+		l.MutualTLS = l.MutualTLS || c.listener.proxy.client && e.Workload.Principal != ""
 	}
 	return l
 }

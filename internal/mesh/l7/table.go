@@ -78,7 +78,7 @@ type filters struct {
 }
 
 func (c *compiler) table(spec route.Listener, telemetry route.Telemetry) *table {
-	t := &table{proxyProtocol: spec.ProxyProtocol, behindMesh: spec.ProxyProtocol, trustDomain: spec.TrustDomain, byDestination: map[netip.AddrPort][]*chain{}}
+	t := &table{proxyProtocol: spec.ProxyProtocol, behindMesh: spec.ProxyProtocol || c.proxy.client, trustDomain: spec.TrustDomain, byDestination: map[netip.AddrPort][]*chain{}}
 	for _, chainSpec := range spec.Chains {
 		ch := c.chain(chainSpec, telemetry)
 		for _, destination := range ch.Destinations {

@@ -103,7 +103,7 @@ func verify(certificates []*x509.Certificate, options x509.VerifyOptions, names 
 
 // describeCertificate is the client's verified identity, as X-Forwarded-Client-Cert has it.
 func (c *connection) describeCertificate() string {
-	if c.Identity != "" {
+	if c.Identity != "" && !c.listener.proxy.client { // a sidecar's client is its own pod
 		return "URI=" + c.Identity
 	}
 	if c.tls == nil || len(c.tls.PeerCertificates) == 0 || c.chosen.Load().chain.TLS.ClientUnverified {

@@ -36,9 +36,9 @@ func EntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 	_, ranges := written4(&spec)
 	warn(len(spec.Ports) == 0, "spec.ports is empty, so the entry has no effect, and nor has a policy on it")
 	warn(!redirects(&spec) && object.GetLabels()[waypoint.UseLabel] == "",
-		"unless its namespace has a waypoint, meshed pods reach these hosts as they would without the entry; proa does not restrict egress")
+		"unless its namespace has a waypoint, ambient pods reach these hosts as they would without the entry; only sidecars restrict egress")
 	warn(slices.ContainsFunc(spec.Hosts, ofCluster), "spec.hosts: a name of the cluster's own has no effect")
-	warn(len(ranges) > 0, "spec.addresses: a range has no effect, except that it is refused if a policy guards the entry")
+	warn(len(ranges) > 0, "spec.addresses: a range has no effect, except that REGISTRY_ONLY admits it, and that it is refused if a policy guards the entry")
 	warn(len(spec.SubjectAltNames) > 0, "spec.subjectAltNames are checked only where a DestinationRule originates TLS; other connections are refused")
 	warn(slices.ContainsFunc(spec.Endpoints, hasInert), "spec.endpoints: "+inertFields)
 	return warnings

@@ -76,6 +76,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == route.MetricsPath || r.URL.Path == "/metrics":
 		s.serveMetrics(w, r)
 		return
+	case r.URL.Path == "/quitquitquit": // with which Jobs end Istio's older sidecars; the node ends this one
+		return
 	case !ok:
 		http.NotFound(w, r)
 		return

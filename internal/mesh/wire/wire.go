@@ -24,6 +24,9 @@ const (
 // GatewayRoutes names the Routes of a gateway or a waypoint.
 const GatewayRoutes = "gateway"
 
+// SidecarScope names a sidecar's route.Scope. Its other Routes are named for their Service and port.
+const SidecarScope = "scope"
+
 // RootNamespace holds what applies to the whole mesh.
 const RootNamespace = "istio-system"
 

@@ -170,7 +170,7 @@ func (w *wiring) wireAPI() error {
 	if err != nil {
 		return err
 	}
-	cfg.Warn, cfg.DNS = warnings, node.DNSAddresses(w.Node.ServiceCIDRs)
+	cfg.Warn, cfg.Injector, cfg.DNS = warnings, injector(), node.DNSAddresses(w.Node.ServiceCIDRs)
 	cfg.Objects = append(cfg.Objects, storage.Standard())
 	cfg.CRDs = append(cfg.CRDs, loadbalancer.CRDs()...)
 	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {

@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/mesh/gateway"
+	"cluster.local/proa/internal/mesh/inject"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/node/podspec"
 )
@@ -40,6 +41,8 @@ func warnings(obj runtime.Object) []string {
 		return jobWarnings(&obj.Spec)
 	case *batchv1.CronJob:
 		return jobWarnings(&obj.Spec.JobTemplate.Spec)
+	case *corev1.Namespace:
+		return inject.NamespaceWarnings(obj)
 	case *networkingv1.Ingress:
 		return gateway.IngressWarnings(obj)
 	case *corev1.Service:
@@ -55,5 +58,5 @@ func jobWarnings(spec *batchv1.JobSpec) []string {
 }
 
 func podWarnings(template *corev1.PodTemplateSpec) []string {
-	return podspec.Warnings(template)
+	return slices.Concat(podspec.Warnings(template), inject.Warnings(template))
 }
