@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build dist test-dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -20,6 +20,15 @@ build:
 # Archives and Debian packages, for ARCH or else amd64 and arm64.
 dist:
 	packaging/build dist $(ARCH)
+
+# The packages, a build of a clone, and the production guide.
+test-dist: test-programs
+	rm -rf bin/dist
+	packaging/build bin/dist amd64
+	git clone --quiet file://$(CURDIR) bin/dist/cloned
+	go build -C bin/dist/cloned -ldflags='-s -w' ./cmd/proa
+	$(GO_TEST) ./e2e -run 'TestGuides/(packages|production)' -dist $(BIN)/dist
+	rm -rf bin/dist
 
 demo: build
 	go build -o bin/ ./examples/hello
@@ -113,7 +122,7 @@ bench-mesh: test-programs
 # A change on its way to 2,000 simulated proxies.
 bench-xds: build
 	go build -o bin/ ./bench/xds
-	bin/xds $(BIN)
+	bin/xds $(BIN) $(if $(SIDECARS),sidecars)
 
 clean:
 	rm -rf bin
