@@ -12,8 +12,20 @@ func Pause(ctx context.Context, d time.Duration) bool {
 	defer timer.Stop()
 	select {
 	case <-timer.C:
-		return true
+		return ctx.Err() == nil
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// AllClosed reports whether every channel closed.
+func AllClosed(ctx context.Context, channels ...<-chan struct{}) bool {
+	for _, channel := range channels {
+		select {
+		case <-channel:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/untar"
 	"cluster.local/proa/internal/version"
 )
@@ -56,11 +57,7 @@ func Save(ctx context.Context, path, kind, cluster string, fill func(*Writer) er
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.SyncDir(filepath.Dir(path))
 }
 
 func write(ctx context.Context, file *os.File, manifest Manifest, fill func(*Writer) error) error {

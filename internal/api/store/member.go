@@ -18,6 +18,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+
+	"cluster.local/proa/internal/await"
 )
 
 // ErrRemoved reports that the other members have dropped this one.
@@ -73,7 +75,7 @@ func (p *Peering) start(ctx context.Context, dir string, log *slog.Logger) (*emb
 				cfg.InitialCluster += "," + strconv.FormatUint(m.ID, 16) + "=" + m.URL
 			}
 		}
-		if member, err := startMember(cfg, ready); err == nil || !joining() || tries == 5 || !pause(ctx, rand.N(time.Second)) {
+		if member, err := startMember(cfg, ready); err == nil || !joining() || tries == 5 || !await.Pause(ctx, rand.N(time.Second)) {
 			return member, err
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"cluster.local/proa/internal/await"
 )
 
 const (
@@ -103,14 +105,14 @@ func (s *Store) Attend(ctx context.Context, self Server, log *slog.Logger, tell 
 		}
 		if errors.Is(err, ErrRemoved) {
 			// Time for the answer to whoever asked this very server to remove it.
-			pause(ctx, 2*time.Second)
+			await.Pause(ctx, 2*time.Second)
 			return err
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
 		log.Warn("out of touch with the store", "error", err)
-		pause(ctx, renewEvery)
+		await.Pause(ctx, renewEvery)
 	}
 }
 
@@ -139,7 +141,7 @@ func (s *Store) attendOnce(running context.Context, name string, tell func(Roste
 	changes := s.client.Watch(ctx, serverRoot, clientv3.WithPrefix(), clientv3.WithCreatedNotify())
 	for range changes {
 		roster, err := s.Servers(ctx)
-		for ; err != nil && pause(ctx, retryPause); roster, err = s.Servers(ctx) {
+		for ; err != nil && await.Pause(ctx, retryPause); roster, err = s.Servers(ctx) {
 		}
 		if err != nil {
 			break
@@ -157,7 +159,7 @@ func (s *Store) attendOnce(running context.Context, name string, tell func(Roste
 
 // renew puts the lapse off, counting from when each renewal was sent.
 func (s *Store) renew(ctx context.Context, lease clientv3.LeaseID, lapse *time.Timer) {
-	for wait := renewEvery; pause(ctx, wait); {
+	for wait := renewEvery; await.Pause(ctx, wait); {
 		sent := time.Now()
 		attempt, cancel := context.WithTimeout(ctx, 2*renewEvery)
 		_, err := s.client.KeepAliveOnce(attempt, lease)
@@ -166,15 +168,5 @@ func (s *Store) renew(ctx context.Context, lease clientv3.LeaseID, lapse *time.T
 			wait = renewEvery
 			lapse.Reset(leaseSeconds*time.Second - renewEvery/2 - time.Since(sent))
 		}
-	}
-}
-
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"cluster.local/proa/internal/await"
 )
 
 const (
@@ -34,7 +36,7 @@ func (s *Store) CatchUp(ctx context.Context) error {
 		if err == nil {
 			return s.feed.reach(ctx, found.Header.Revision)
 		}
-		if !pause(ctx, retryPause) {
+		if !await.Pause(ctx, retryPause) {
 			return fmt.Errorf("a majority of the store's members does not answer: %w", err)
 		}
 	}

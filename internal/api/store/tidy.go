@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"cluster.local/proa/internal/await"
 )
 
 const (
@@ -22,7 +24,7 @@ const (
 // keepTidy bounds the store until ctx ends. Every server runs it, each at times
 // of its own, so that members seldom pause together.
 func (s *Store) keepTidy(ctx context.Context, log *slog.Logger) {
-	for old := int64(0); pause(ctx, history+rand.N(time.Minute)); {
+	for old := int64(0); await.Pause(ctx, history+rand.N(time.Minute)); {
 		now, err := s.tidy(ctx, old, minWaste)
 		if old = max(old, now); err != nil && ctx.Err() == nil {
 			log.Warn("store not compacted", "error", err)

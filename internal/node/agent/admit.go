@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/node/podspec"
 )
@@ -34,7 +35,7 @@ type fate struct {
 func (w *worker) admit(ctx context.Context, v *view) (wait time.Time) {
 	pod := v.pod
 	static := podspec.Static(pod)
-	if static && !w.awaitNamesakes(ctx, pod) || !static && !allClosed(ctx, w.assigned) {
+	if static && !w.awaitNamesakes(ctx, pod) || !static && !await.AllClosed(ctx, w.assigned) {
 		return time.Now()
 	}
 	var why objection
@@ -120,13 +121,13 @@ func (a *Agent) suits(ctx context.Context, pod *corev1.Pod) bool {
 	if node := a.storedNode(); node != nil && matches(node) {
 		return true
 	}
-	for allClosed(ctx, a.ready) && ctx.Err() == nil {
+	for await.AllClosed(ctx, a.ready) && ctx.Err() == nil {
 		asking, cancel := context.WithTimeout(ctx, apiPatience)
 		node, err := a.client.CoreV1().Nodes().Get(asking, a.cfg.NodeName, metav1.GetOptions{})
 		if cancel(); err == nil || apierrors.IsNotFound(err) {
 			return err == nil && matches(node)
 		}
-		pause(ctx, retryPass)
+		await.Pause(ctx, retryPass)
 	}
 	return true // nothing starts now
 }

@@ -29,6 +29,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/flowcontrol"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/deviceplugin"
 	"cluster.local/proa/internal/node/dra"
 	"cluster.local/proa/internal/node/eviction"
@@ -173,12 +174,12 @@ func (a *Agent) Run(ctx context.Context) error {
 		g.Go(func() error { return exits.follow(b) })
 	}
 	g.Go(func() error {
-		if !allClosed(ctx, subscribed...) || !a.awaitRuntime(ctx) {
+		if !await.AllClosed(ctx, subscribed...) || !a.awaitRuntime(ctx) {
 			return nil
 		}
 		a.followStaticPods(ctx)
 		a.running.Go(func() { a.pressure.Run(ctx) })
-		if !allClosed(ctx, a.cfg.Network...) { // a pod's first look-up must find Services and DNS
+		if !await.AllClosed(ctx, a.cfg.Network...) { // a pod's first look-up must find Services and DNS
 			return nil
 		}
 		a.eachWorker((*worker).retryNow)
@@ -234,24 +235,4 @@ func signal(wanted chan<- struct{}) {
 	case wanted <- struct{}{}:
 	default:
 	}
-}
-
-// pause waits for d, or until ctx ends.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
-// allClosed waits for every channel, and returns false if ctx ends first.
-func allClosed(ctx context.Context, channels ...<-chan struct{}) bool {
-	for _, channel := range channels {
-		select {
-		case <-channel:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/stats"
 	"cluster.local/proa/internal/podstate"
@@ -54,7 +55,7 @@ func (a *Agent) followPods(ctx context.Context) error {
 	for _, b := range a.backends {
 		a.running.Go(func() {
 			for ctx.Err() == nil && a.sweep(ctx, b, false) != nil { // a runtime that is away has been complained of
-				pause(ctx, retryPass)
+				await.Pause(ctx, retryPass)
 			}
 		})
 	}

@@ -15,6 +15,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/stats"
 	"cluster.local/proa/internal/podstate"
@@ -98,7 +99,7 @@ func (b *backend) health(ctx context.Context) (*cri.StatusResponse, error) {
 
 // awaitRuntime returns false if ctx ends before the main runtime can run pods.
 func (a *Agent) awaitRuntime(ctx context.Context) bool {
-	for told := ""; ctx.Err() == nil; pause(ctx, retryPass/4) {
+	for told := ""; ctx.Err() == nil; await.Pause(ctx, retryPass/4) {
 		_, err := a.main.health(ctx)
 		if err == nil {
 			return true

@@ -14,6 +14,8 @@ import (
 
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/podstate"
+
+	"cluster.local/proa/internal/await"
 )
 
 // Each start brings three events, which cost more than it does. So events wait
@@ -43,7 +45,7 @@ func (s patientSink) Create(event *corev1.Event) (*corev1.Event, error) {
 		if last == nil || time.Since(*last) >= lull || time.Since(event.LastTimestamp.Time) >= longestDelay {
 			break
 		}
-		pause(s.ctx, lull-time.Since(*last))
+		await.Pause(s.ctx, lull-time.Since(*last))
 	}
 	return s.EventSink.Create(event)
 }

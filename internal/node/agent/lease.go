@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/await"
 )
 
 const leaseDuration = 40 * time.Second
@@ -27,11 +29,11 @@ func (a *Agent) renewLease(ctx context.Context, node *corev1.Node) {
 			a.log.Warn("node lease not renewed", "error", err)
 		}
 		if failing = err != nil; failing {
-			pause(ctx, retryPass)
+			await.Pause(ctx, retryPass)
 			continue
 		}
 		signal(a.nodeChanged)
-		pause(ctx, leaseDuration/4)
+		await.Pause(ctx, leaseDuration/4)
 	}
 }
 

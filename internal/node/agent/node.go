@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/podstate"
 )
@@ -116,7 +117,7 @@ func (a *Agent) keepRegistered(ctx context.Context) error {
 			return fmt.Errorf("register node %s: %w", a.cfg.NodeName, err)
 		}
 		a.log.Warn("node not registered", "error", err)
-		pause(ctx, retryPass)
+		await.Pause(ctx, retryPass)
 	}
 	close(a.ready)
 	a.running.Go(func() { a.renewLease(ctx, node) })

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/podstate"
 )
@@ -44,7 +45,7 @@ func (w *worker) report(ctx context.Context, v *view) {
 		if err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {
-			pause(ctx, w.complain(fmt.Errorf("store status: %w", err), failures))
+			await.Pause(ctx, w.complain(fmt.Errorf("store status: %w", err), failures))
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -18,6 +18,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/volume"
 )
@@ -156,7 +157,7 @@ func (w *worker) runSandbox(ctx context.Context, v *view, handler string, users 
 	runtime := w.runtime.Load()
 	waiting, cancel := context.WithTimeout(ctx, apiPatience/2)
 	defer cancel()
-	if !v.pod.Spec.HostNetwork && !allClosed(waiting, w.cfg.Network...) { // only a static pod comes so early
+	if !v.pod.Spec.HostNetwork && !await.AllClosed(waiting, w.cfg.Network...) { // only a static pod comes so early
 		return "", errors.New("the pod network is not ready, since the node has not read its policies from the API; a pod with hostNetwork need not wait")
 	}
 	for _, stale := range v.stale {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/staticpod"
 )
@@ -37,7 +38,7 @@ func (a *Agent) followStaticPods(ctx context.Context) {
 		}
 		for uid, pod := range wanted {
 			// A file may be changed back while its earlier self is still stopping.
-			if w := a.worker(uid); known[uid] == nil && (w == nil || allClosed(ctx, w.done)) {
+			if w := a.worker(uid); known[uid] == nil && (w == nil || await.AllClosed(ctx, w.done)) {
 				a.assign(ctx, pod, false)
 			}
 		}
@@ -56,7 +57,7 @@ func (a *Agent) followStaticPods(ctx context.Context) {
 
 // awaitNamesakes waits until the earlier forms of a static pod have stopped.
 func (w *worker) awaitNamesakes(ctx context.Context, pod *corev1.Pod) bool {
-	if !allClosed(ctx, w.swept) {
+	if !await.AllClosed(ctx, w.swept) {
 		return false
 	}
 	var earlier []<-chan struct{}
@@ -67,7 +68,7 @@ func (w *worker) awaitNamesakes(ctx context.Context, pod *corev1.Pod) bool {
 			earlier = append(earlier, other.done)
 		}
 	})
-	return allClosed(ctx, earlier...)
+	return await.AllClosed(ctx, earlier...)
 }
 
 func (a *Agent) noteMirror(mirror *corev1.Pod, gone bool) {
@@ -93,7 +94,7 @@ func (a *Agent) keepMirrors(ctx context.Context, node *corev1.Node) {
 			a.events.Event(a.nodeReference(), corev1.EventTypeWarning, "FailedMirrorPod", err.Error())
 		}
 		if failing = err != nil; failing {
-			pause(ctx, 2*retryPass)
+			await.Pause(ctx, 2*retryPass)
 			signal(a.mirrorsChanged)
 		}
 	}

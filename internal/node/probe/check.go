@@ -18,6 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/await"
 )
 
 const userAgent = "kube-probe/1.37"
@@ -35,7 +37,7 @@ func (t Target) Hook(ctx context.Context, hook *corev1.LifecycleHandler) error {
 	if hook.Sleep == nil {
 		return t.check(ctx, corev1.ProbeHandler{Exec: hook.Exec, HTTPGet: hook.HTTPGet, TCPSocket: hook.TCPSocket})
 	}
-	if !pause(ctx, time.Duration(hook.Sleep.Seconds)*time.Second) {
+	if !await.Pause(ctx, time.Duration(hook.Sleep.Seconds)*time.Second) {
 		return ctx.Err()
 	}
 	return nil

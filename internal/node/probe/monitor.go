@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"cluster.local/proa/internal/await"
 )
 
 // firstEagerTry is the first of the doubling waits with which a container that
@@ -103,7 +105,7 @@ func (m *Monitor) repeat(ctx context.Context, name string, probe *corev1.Probe, 
 		}
 	}
 	var passes, failures int32
-	for pause(ctx, wait) {
+	for await.Pause(ctx, wait) {
 		counts := !time.Now().Before(due)
 		if counts {
 			due = time.Now().Add(period)
@@ -134,13 +136,3 @@ func (m *Monitor) try(ctx context.Context, probe *corev1.Probe) error {
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
-
-// pause waits for d, and returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 
 	"golang.org/x/sync/errgroup"
+
+	"cluster.local/proa/internal/await"
 )
 
 // ErrRestart is for a part to return when the process must begin afresh. Containers outlive that.
@@ -49,20 +51,8 @@ func (s *Set) Run(ctx context.Context, ready func()) error {
 			return nil
 		})
 	}
-	if AllClosed(ctx, s.ready...) {
+	if await.AllClosed(ctx, s.ready...) {
 		ready()
 	}
 	return g.Wait()
-}
-
-// AllClosed waits for every channel, and returns false if ctx ends first.
-func AllClosed(ctx context.Context, channels ...<-chan struct{}) bool {
-	for _, channel := range channels {
-		select {
-		case <-channel:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }

@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/role/node"
-	"cluster.local/proa/internal/role/parts"
 )
 
 func apiConfig(dataDir, logDir string, listener net.Listener, files Files, services []netip.Prefix) (api.Config, error) {
@@ -52,7 +52,7 @@ func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error 
 	}
 	server := api.New(cfg, log.With("component", "api"))
 	go func() {
-		if parts.AllClosed(ctx, server.Ready()) {
+		if await.AllClosed(ctx, server.Ready()) {
 			ready()
 		}
 	}()

@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/mesh/controlplane"
-	"cluster.local/proa/internal/role/parts"
 )
 
 // wireDoor makes what a server answers beside the API: joins, links, and the
@@ -32,7 +32,7 @@ func (w *wiring) wireDoor() (err error) {
 	nodes := w.api.Informers().Core().V1().Nodes()
 	w.hub.Name, w.hub.Nodes, w.hub.Log = w.Node.Name, nodes.Lister(), w.LogFor("link")
 	w.hub.Mesh = func(ctx context.Context, conn net.Conn, node string) {
-		if parts.AllClosed(ctx, w.wired) {
+		if await.AllClosed(ctx, w.wired) {
 			w.mesh.Accept(ctx, conn, node)
 		}
 	}
@@ -73,7 +73,7 @@ func (w *wiring) front(api http.Handler) http.Handler {
 
 // serveMesh takes the calls of pods, which bring a token, and of administrators, who bring a certificate.
 func (w *wiring) serveMesh(rw http.ResponseWriter, r *http.Request) {
-	if !parts.AllClosed(r.Context(), w.wired) {
+	if !await.AllClosed(r.Context(), w.wired) {
 		return
 	} else if len(r.TLS.PeerCertificates) == 0 {
 		w.mesh.ServeHTTP(rw, r)

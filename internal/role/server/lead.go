@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/upkeep"
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/role/parts"
 )
@@ -38,7 +39,7 @@ func (w *wiring) wireLeadership() error {
 }
 
 func (w *wiring) attend(ctx context.Context) error {
-	if !parts.AllClosed(ctx, w.api.Ready()) {
+	if !await.AllClosed(ctx, w.api.Ready()) {
 		return nil
 	}
 	var terms sync.WaitGroup

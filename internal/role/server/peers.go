@@ -13,6 +13,7 @@ import (
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/pki"
@@ -71,7 +72,7 @@ func (w *wiring) peering() (*store.Peering, error) {
 // member's pace and its listener are fixed when it starts.
 func (w *wiring) wireGrowth() {
 	w.Add("growth", func(ctx context.Context) error {
-		if !parts.AllClosed(ctx, w.grow) {
+		if !await.AllClosed(ctx, w.grow) {
 			return nil
 		}
 		if err := w.state.Update(func() { w.state.Store = join.Embedded }); err != nil {

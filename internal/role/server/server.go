@@ -26,6 +26,7 @@ import (
 
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/join"
@@ -174,7 +175,7 @@ func (w *wiring) wireAPI() error {
 	cfg.Objects = append(cfg.Objects, storage.Standard())
 	cfg.CRDs = append(cfg.CRDs, loadbalancer.CRDs()...)
 	cfg.Groups = []api.Group{{Version: metrics.Version, Resources: metrics.Resources(), Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if parts.AllClosed(r.Context(), w.wired) {
+		if await.AllClosed(r.Context(), w.wired) {
 			w.metrics.ServeHTTP(rw, r)
 		}
 	})}}
