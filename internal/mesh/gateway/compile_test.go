@@ -34,7 +34,7 @@ const base = `
 {G, kind: Gateway, metadata: {name: way, namespace: shop, uid: b}, spec: {gatewayClassName: istio-waypoint, listeners: [{name: mesh, port: 15008, protocol: HBONE}]}}
 `
 
-func put(t *testing.T, w world, object runtime.Object) {
+func put(t testing.TB, w world, object runtime.Object) {
 	if custom, ok := object.(*unstructured.Unstructured); ok {
 		resource, _ := meta.UnsafeGuessKindToResource(custom.GroupVersionKind())
 		if custom.GetKind() == "Gateway" {
@@ -58,13 +58,13 @@ func put(t *testing.T, w world, object runtime.Object) {
 }
 
 // settle compiles and applies until nothing is left to write.
-func settle(t *testing.T, manifests string) (world, outcome) {
+func settle(t testing.TB, manifests string) (world, outcome) {
 	known := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, gatewayv1.Install)
 	if err := builder.AddToScheme(known); err != nil {
 		t.Fatal(err)
 	}
-	w := world{typed: map[reflect.Type]cache.Store{}, istio: map[schema.GroupVersionResource]cache.Store{}}
+	w := world{typed: map[reflect.Type]cache.Store{}, istio: map[schema.GroupVersionResource]cache.Store{}, specs: &specs{}}
 	for _, class := range Classes() {
 		put(t, w, class)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +30,8 @@ type Settings struct {
 	Domain string
 	Image  string // in which /proa is this program
 	Way    reach.Way
+	// PullPolicy is Always unless set, so that a pod follows its node's binary.
+	PullPolicy corev1.PullPolicy
 }
 
 // Triggers returns the resources whose first object gives the controller work.

@@ -26,6 +26,9 @@ var (
 	ingressLabels  = labels.Set{"app": "istio-ingressgateway", "istio": "ingressgateway"}
 )
 
+// IngressOptions is the ConfigMap of its namespace with patches for it, like those of a Gateway's parametersRef.
+const IngressOptions = "istio-ingressgateway-options"
+
 func (c *compiler) servesIngress(ingress *networkingv1.Ingress) bool {
 	name := cmp.Or(ingress.Annotations["kubernetes.io/ingress.class"], ptr.Deref(ingress.Spec.IngressClassName, ""))
 	class := get[*networkingv1.IngressClass](c.world, "", name)
@@ -41,6 +44,9 @@ func (c *compiler) needsIngressGateway(gateway *unstructured.Unstructured) bool 
 
 func (c *compiler) compileIngress() {
 	p := &proxy{NamespacedName: ingressGateway, controller: gatewayController}
+	if options := get[*corev1.ConfigMap](c.world, ingressGateway.Namespace, IngressOptions); options != nil {
+		p.parameters = options.Data
+	}
 	ingresses := slices.DeleteFunc(list[*networkingv1.Ingress](c.world), func(i *networkingv1.Ingress) bool { return !c.servesIngress(i) })
 	if len(ingresses) == 0 && !slices.ContainsFunc(c.listIstio(kinds.Gateways), c.needsIngressGateway) {
 		c.withdraw(p)

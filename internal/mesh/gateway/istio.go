@@ -72,10 +72,10 @@ func (c *compiler) istioWorld(p *proxy) istioroute.World {
 	return c.serving(p, istioroute.World{
 		Domain:           c.Domain,
 		Mesh:             c.mesh,
-		VirtualServices:  istioroute.Decode[*networking.VirtualService](c.listIstio(kinds.VirtualServices)...),
-		DestinationRules: istioroute.Decode[*networking.DestinationRule](c.listIstio(kinds.DestinationRules)...),
+		VirtualServices:  c.specs.virtualServices.of(c.listIstio(kinds.VirtualServices)),
+		DestinationRules: c.specs.destinationRules.of(c.listIstio(kinds.DestinationRules)),
 		Gateways:         istioroute.Decode[*networking.Gateway](c.listIstio(kinds.Gateways)...),
-		Sidecars:         istioroute.Decode[*networking.Sidecar](c.listIstio(kinds.Sidecars)...),
+		Sidecars:         c.specs.sidecars.of(c.listIstio(kinds.Sidecars)),
 		Authorizations:   istioroute.Decode[*security.AuthorizationPolicy](c.listIstio(kinds.AuthorizationPolicies)...),
 		Authentications:  istioroute.Decode[*security.RequestAuthentication](c.listIstio(kinds.RequestAuthentications)...),
 		Telemetries:      istioroute.Decode[*telemetry.Telemetry](c.listIstio(kinds.Telemetries)...),

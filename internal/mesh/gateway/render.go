@@ -172,7 +172,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 				Sysctls:        []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}},
 			},
 			Containers: []corev1.Container{{
-				Name: "istio-proxy", Image: c.Image, ImagePullPolicy: corev1.PullAlways, // so that it follows the node's binary
+				Name: "istio-proxy", Image: c.Image, ImagePullPolicy: cmp.Or(c.PullPolicy, corev1.PullAlways),
 				Command:        []string{"/proa", "gateway"},
 				Ports:          []corev1.ContainerPort{{Name: "metrics", ContainerPort: route.MetricsPort}, {Name: "status-port", ContainerPort: route.HealthPort}},
 				Resources:      corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")}},

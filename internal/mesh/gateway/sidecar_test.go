@@ -105,3 +105,23 @@ func TestSidecarsAreSentLittle(t *testing.T) {
 		t.Errorf("%v changed", changed)
 	}
 }
+
+// BenchmarkSidecarRoutes compiles for 2,000 sidecars and 1,000 Services, of which 200 have subsets and weights.
+func BenchmarkSidecarRoutes(b *testing.B) {
+	var manifests strings.Builder
+	for i := range 1000 {
+		namespace := fmt.Sprint("n", i)
+		fmt.Fprintf(&manifests, "{apiVersion: v1, kind: Service, metadata: {name: web, namespace: %s}, spec: {clusterIPs: [10.96.%d.%d], ports: [{port: 80}]}}\n", namespace, 1+i/250, i%250)
+		fmt.Fprintf(&manifests, "{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: a, namespace: %s, labels: {kubernetes.io/service-name: web}}, addressType: IPv4, ports: [{port: 80}], "+
+			"endpoints: [{addresses: [10.244.0.1], targetRef: {name: a}}, {addresses: [10.244.0.2], targetRef: {name: b}}]}\n", namespace)
+		manifests.WriteString(withSidecar(namespace, "a") + withSidecar(namespace, "b"))
+		if i < 200 {
+			manifests.WriteString(istio("DestinationRule "+namespace, "host: web, subsets: [{name: a, labels: {app: client}}, {name: b, labels: {app: other}}]") +
+				istio("VirtualService "+namespace, "hosts: [web], http: [{route: [{destination: {host: web, subset: a}, weight: 9}, {destination: {host: web, subset: b}, weight: 1}]}]"))
+		}
+	}
+	w, _ := settle(b, manifests.String())
+	for b.Loop() {
+		compile(w, Settings{Domain: "cluster.local"}, metav1.Now())
+	}
+}

@@ -54,7 +54,7 @@ func (c *Control) watch(ctx context.Context, changed chan<- struct{}) (w world, 
 		reflect.TypeFor[*networkingv1.IngressClass](): networking.IngressClasses().Informer(),
 	}
 	c.shared.Start(ctx.Done())
-	w = world{typed: map[reflect.Type]cache.Store{}, istio: map[schema.GroupVersionResource]cache.Store{}}
+	w = world{typed: map[reflect.Type]cache.Store{}, istio: map[schema.GroupVersionResource]cache.Store{}, specs: &specs{}}
 	var running sync.WaitGroup
 	var all []cache.SharedIndexInformer
 	ctx, stop := context.WithCancel(ctx)

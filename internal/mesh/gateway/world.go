@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,7 @@ import (
 type world struct {
 	typed map[reflect.Type]cache.Store
 	istio map[schema.GroupVersionResource]cache.Store
+	specs *specs
 }
 
 // get returns nil for an object that does not exist.
@@ -52,12 +54,33 @@ func oldestFirst[T metav1.Object](store cache.Store) (objects []T) {
 			objects = append(objects, object.(T))
 		}
 	}
-	slices.SortFunc(objects, func(a, b T) int { return byAge(a, b) })
+	// An unstructured object parses its time whenever it is asked.
+	type dated struct {
+		object  T
+		created time.Time
+	}
+	all := make([]dated, len(objects))
+	for i, object := range objects {
+		all[i] = dated{object, object.GetCreationTimestamp().Time}
+	}
+	slices.SortFunc(all, func(a, b dated) int {
+		if order := a.created.Compare(b.created); order != 0 {
+			return order
+		}
+		return byName(a.object, b.object)
+	})
+	for i := range all {
+		objects[i] = all[i].object
+	}
 	return objects
 }
 
 func byAge(a, b metav1.Object) int {
-	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), byName(a, b))
+}
+
+func byName(a, b metav1.Object) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
 func nameOf(object metav1.Object) types.NamespacedName {

@@ -41,9 +41,9 @@ func (c *compiler) applyDestinationRules() {
 func (c *compiler) rulesFor(service route.Service) (found []destinationRule) {
 	for _, namespace := range []string{c.proxy.Namespace, service.Namespace, RootNamespace} {
 		var bestFit int
-		for _, dr := range c.DestinationRules {
-			host, selector := c.qualify(dr.Spec.GetHost(), dr.Namespace), dr.Spec.GetWorkloadSelector()
-			if dr.Namespace != namespace || !covers(host, service.Host) || !c.sees(namespace, dr.Spec.GetExportTo()) ||
+		for _, rule := range c.ruled[namespace] {
+			host, dr, selector := rule.host, rule.object, rule.object.Spec.GetWorkloadSelector()
+			if !covers(host, service.Host) || !c.sees(namespace, dr.Spec.GetExportTo()) ||
 				selector != nil && (namespace != c.proxy.Namespace || !selects(selector.GetMatchLabels(), c.proxy.Labels)) {
 				continue
 			}
@@ -55,7 +55,7 @@ func (c *compiler) rulesFor(service route.Service) (found []destinationRule) {
 				found, bestFit = nil, fit
 			}
 			if fit == bestFit {
-				found = append(found, dr)
+				found = append(found, *dr)
 			}
 		}
 		if found != nil {

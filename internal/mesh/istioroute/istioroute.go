@@ -105,13 +105,34 @@ type compiler struct {
 	// subsets are the clusters to derive, by name.
 	subsets map[string]subset
 	usage   Usage
+	// The hosts of the mesh's VirtualServices, and of each namespace's DestinationRules, oldest first.
+	routed []hosted[*networking.VirtualService]
+	ruled  map[string][]hosted[*networking.DestinationRule]
+}
+
+// hosted is an object under one of its hosts, in full.
+type hosted[T proto.Message] struct {
+	host   string
+	object *Object[T]
+}
+
+func (c *compiler) indexHosts() {
+	for _, vs := range c.boundTo(place{gateway: meshGateway}) {
+		for _, host := range vs.Spec.GetHosts() {
+			c.routed = append(c.routed, hosted[*networking.VirtualService]{c.qualify(host, vs.Namespace), &vs})
+		}
+	}
+	c.ruled = map[string][]hosted[*networking.DestinationRule]{}
+	for _, dr := range c.DestinationRules {
+		c.ruled[dr.Namespace] = append(c.ruled[dr.Namespace], hosted[*networking.DestinationRule]{c.qualify(dr.Spec.GetHost(), dr.Namespace), &dr})
+	}
 }
 
 // Extend adds to a proxy's configuration what Istio's kinds say. A waypoint's or a client's
 // chain for a Service must be named as that Service's cluster is.
 func Extend(config *route.Config, proxy Proxy, world World) Usage {
 	c := &compiler{World: world, proxy: proxy, config: config, subsets: map[string]subset{}, usage: Usage{}}
-	if config.Clusters == nil {
+	if c.indexHosts(); config.Clusters == nil {
 		config.Clusters = map[string]route.Cluster{}
 	}
 	if !proxy.Waypoint && !proxy.Client {

@@ -64,16 +64,16 @@ func (c *compiler) routeService(chain *route.Chain, service route.Service) {
 	at := place{meshGateway, []uint16{chain.Port}}
 	var best virtualService
 	var bestFit int
-	for _, vs := range c.boundTo(at) {
-		for _, host := range vs.Spec.GetHosts() {
-			host = c.qualify(host, vs.Namespace)
-			fit := 2 * len(host)
-			if vs.Namespace == service.Namespace {
-				fit++
-			}
-			if service.Host != "" && covers(host, service.Host) && fit > bestFit {
-				best, bestFit = vs, fit
-			}
+	for _, vs := range c.routed {
+		if service.Host == "" || !covers(vs.host, service.Host) {
+			continue
+		}
+		fit := 2 * len(vs.host)
+		if vs.object.Namespace == service.Namespace {
+			fit++
+		}
+		if fit > bestFit {
+			best, bestFit = *vs.object, fit
 		}
 	}
 	if bestFit == 0 || len(chain.ServerNames) > 0 {

@@ -173,6 +173,7 @@ func (w *watcher) inventory(ctx context.Context) map[Key]string {
 			return
 		}
 		for typeURL, sub := range w.subscriptions {
+			sub.unshare()
 			for name, version := range sub.held {
 				held[Key{typeURL, name}] = version
 			}

@@ -138,10 +138,19 @@ func (w *watcher) update(typeURL string, sub *subscription, current []*xdspb.Res
 	if stored {
 		current = w.Store.lookUp(typeURL, sub.wanted())
 	}
-	u.resources, u.removed = sub.compare(current)
+	var same bool
+	if u.resources, same = sub.sameNames(current); !same {
+		sub.unshare()
+		u.resources, u.removed = sub.compare(current)
+	}
 	news = len(u.resources)+len(u.removed) > 0
-	if sub.held = nil; !stored || !sub.all || !w.delta {
-		sub.held = versions(current)
+	switch {
+	case !sub.all || !w.delta:
+		sub.held, sub.shared = versions(current), nil
+	case stored:
+		sub.held = nil
+	default:
+		sub.held, sub.shared = map[string]string{}, current
 	}
 	if !w.delta {
 		u.resources = current

@@ -24,8 +24,11 @@ type subscription struct {
 
 	held    map[string]string // versions by name; nil if it follows the store
 	changed [][]string        // if it does
-	due     bool
-	owed    bool // a response, even one that says nothing
+	// shared stands for held in one that follows all of a Source by delta. It is
+	// the Source's last answer, which many clients have in common.
+	shared []*xdspb.Resource
+	due    bool
+	owed   bool // a response, even one that says nothing
 
 	sent, answered string // nonces
 	sentAt         time.Time
@@ -84,6 +87,24 @@ func (s *subscription) compare(current []*xdspb.Resource) (fresh []*xdspb.Resour
 		}
 	}
 	return fresh, removed
+}
+
+// sameNames returns what has changed since the shared answer, if no name has come or gone.
+func (s *subscription) sameNames(current []*xdspb.Resource) (fresh []*xdspb.Resource, ok bool) {
+	ok = s.shared != nil && slices.EqualFunc(s.shared, current, func(old, resource *xdspb.Resource) bool {
+		if old.Version != resource.Version {
+			fresh = append(fresh, resource)
+		}
+		return old.Name == resource.Name
+	})
+	return fresh, ok
+}
+
+// unshare brings held up to date.
+func (s *subscription) unshare() {
+	if s.shared != nil {
+		s.held, s.shared = versions(s.shared), nil
+	}
 }
 
 func versions(resources []*xdspb.Resource) map[string]string {

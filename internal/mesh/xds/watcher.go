@@ -129,7 +129,7 @@ func (w *watcher) receiveDelta() (err error) {
 		} else if !first && len(added)+len(dropped) == 0 {
 			return
 		}
-		if sub.held == nil {
+		if sub.unshare(); sub.held == nil {
 			sub.held, sub.changed = map[string]string{}, nil
 		}
 		sub.names = slices.DeleteFunc(sortedSet(append(sub.names, added...)), func(name string) bool {
