@@ -7,17 +7,11 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"time"
+	"slices"
+	"sync"
 
 	"cluster.local/proa/internal/mesh/socket"
-	"cluster.local/proa/internal/mesh/wire/zdspb"
 )
-
-// ackTimeout is how long a proxy may take over a message before it is dropped.
-const ackTimeout = 15 * time.Second
-
-// errLost marks a failure of the connection, as opposed to a refusal.
-var errLost = errors.New("the proxy has gone")
 
 // A Pod is a workload and the path of its network namespace.
 type Pod struct {
@@ -35,8 +29,8 @@ type Server struct {
 
 	turn      chan struct{} // a lock that can be waited for with a context
 	pods      map[string]Pod
-	proxy     *net.UnixConn // has had the snapshot; nil if none has
-	connected chan struct{} // closed and replaced when one has
+	proxies   []*peer       // those that have had the snapshot, the latest last
+	connected chan struct{} // closed and replaced when another becomes the latest
 }
 
 // NewServer returns a server whose proxy should already serve the given pods.
@@ -56,31 +50,32 @@ func (s *Server) Listening() <-chan struct{} { return s.listening }
 // Greeted yields after a proxy has been given all the pods.
 func (s *Server) Greeted() <-chan struct{} { return s.greeted }
 
-// Run accepts proxies until ctx ends. The latest to connect is the one that is
-// told of changes.
+// Run accepts proxies until ctx ends. The latest to connect gets the new pods.
+// If it goes, the one before it is given those that it has missed.
 func (s *Server) Run(ctx context.Context) error {
 	listener, err := socket.Listen(network, s.path)
 	if err != nil {
 		return fmt.Errorf("listen for the proxy: %w", err)
 	}
 	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	var attending sync.WaitGroup
+	defer attending.Wait()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	context.AfterFunc(running, func() { listener.Close() })
 	close(s.listening)
-	release := func() {} // closes the previous proxy's connection
 	for {
 		conn, err := listener.AcceptUnix()
-		release()
-		if ctx.Err() != nil {
+		if err != nil && ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("accept the proxy: %w", err)
 		}
-		stop := context.AfterFunc(ctx, func() { conn.Close() })
-		release = func() { stop(); conn.Close() }
-		if err := s.greet(ctx, conn); err != nil && ctx.Err() == nil {
-			s.log.Warn("proxy not connected", "err", err)
-			conn.Close()
-		}
+		attending.Go(func() {
+			if err := s.attend(running, conn); err != nil && running.Err() == nil {
+				s.log.Warn("proxy not connected", "err", err)
+			}
+		})
 	}
 }
 
@@ -95,52 +90,100 @@ func (s *Server) lock(ctx context.Context) error {
 
 func (s *Server) unlock() { <-s.turn }
 
-func (s *Server) greet(ctx context.Context, conn *net.UnixConn) error {
-	var hello zdspb.ZdsHello
-	if err := conn.SetDeadline(time.Now().Add(ackTimeout)); err != nil {
+// attend lasts as long as one proxy's connection.
+func (s *Server) attend(ctx context.Context, conn *net.UnixConn) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	proxy, err := meet(conn)
+	if err == nil {
+		err = s.greet(ctx, proxy)
+	}
+	if err != nil {
 		return err
 	}
-	file, err := receive(conn, &hello)
-	if file.Close(); err != nil {
-		return err
-	}
-	if hello.Version != zdspb.Version_V1 {
-		return fmt.Errorf("it speaks version %d of ZDS, not 1", hello.Version)
-	}
+	<-proxy.gone
 	if err := s.lock(ctx); err != nil {
 		return err
 	}
 	defer s.unlock()
-	for uid, pod := range s.pods {
-		if err := add(conn, pod); errors.Is(err, errLost) {
-			return err
-		} else if err != nil {
-			s.log.Warn("the proxy does not serve a pod", "pod", pod.Namespace+"/"+pod.Name, "err", err)
-			delete(s.pods, uid)
-			s.dropped(uid)
-		}
+	wasLatest := s.latest() == proxy
+	s.proxies = slices.DeleteFunc(s.proxies, func(p *peer) bool { return p == proxy })
+	if previous := s.latest(); wasLatest && previous != nil && s.catchUp(previous) == nil {
+		s.announce()
 	}
-	if err := call(conn, &zdspb.WorkloadRequest{Payload: &zdspb.WorkloadRequest_SnapshotSent{SnapshotSent: &zdspb.SnapshotSent{}}}, nil); err != nil {
+	return nil
+}
+
+func (s *Server) latest() *peer {
+	if len(s.proxies) == 0 {
+		return nil
+	}
+	return s.proxies[len(s.proxies)-1]
+}
+
+func (s *Server) greet(ctx context.Context, proxy *peer) error {
+	if err := s.lock(ctx); err != nil {
 		return err
 	}
+	defer s.unlock()
+	err := s.catchUp(proxy)
+	if err == nil {
+		err = proxy.endSnapshot()
+	}
+	if err == nil {
+		s.proxies = append(s.proxies, proxy)
+		s.announce()
+	}
+	return err
+}
+
+func (s *Server) announce() {
 	close(s.connected)
-	s.proxy, s.connected = conn, make(chan struct{})
+	s.connected = make(chan struct{})
 	select {
 	case s.greeted <- struct{}{}:
 	default:
+	}
+}
+
+// catchUp gives a proxy the pods that it lacks. It fails only if the proxy goes.
+func (s *Server) catchUp(proxy *peer) error {
+	for uid, pod := range s.pods {
+		if proxy.has[uid] == pod {
+			continue
+		}
+		namespace, err := os.Open(pod.NetNS)
+		if err == nil {
+			err = proxy.add(pod, namespace)
+			namespace.Close()
+		} else { // The proxy may still hold the namespace.
+			err = errors.Join(err, proxy.keep(pod))
+		}
+		if errors.Is(err, errLost) {
+			return err
+		} else if err != nil {
+			s.log.Warn("the proxy was not given a pod", "pod", pod.Namespace+"/"+pod.Name, "err", err)
+			delete(s.pods, uid)
+			s.dropped(uid)
+		}
 	}
 	return nil
 }
 
 // Add returns once a proxy serves the pod, waiting for one if need be.
 func (s *Server) Add(ctx context.Context, pod Pod) error {
+	namespace, err := os.Open(pod.NetNS)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
 	for {
 		if err := s.lock(ctx); err != nil {
 			return err
 		}
 		err, connected := errLost, s.connected
-		if s.proxy != nil {
-			err = add(s.proxy, pod)
+		if proxy := s.latest(); proxy != nil {
+			err = proxy.add(pod, namespace)
 		}
 		if err == nil {
 			s.pods[pod.UID] = pod
@@ -157,51 +200,21 @@ func (s *Server) Add(ctx context.Context, pod Pod) error {
 	}
 }
 
-// Delete ends the service of a pod. A proxy that is away learns of it from the
-// next snapshot.
-func (s *Server) Delete(ctx context.Context, uid string) error {
+// Delete ends the service of a pod, by every proxy that has it. One that is
+// away learns of it from the next snapshot.
+func (s *Server) Delete(ctx context.Context, uid string) (refusals error) {
 	if err := s.lock(ctx); err != nil {
 		return err
 	}
 	defer s.unlock()
 	delete(s.pods, uid)
-	if s.proxy == nil {
-		return nil
+	for _, proxy := range s.proxies {
+		if _, has := proxy.has[uid]; !has {
+			continue
+		}
+		if err := proxy.delete(uid); !errors.Is(err, errLost) {
+			refusals = errors.Join(refusals, err)
+		}
 	}
-	err := call(s.proxy, &zdspb.WorkloadRequest{Payload: &zdspb.WorkloadRequest_Del{Del: &zdspb.DelWorkload{Uid: uid}}}, nil)
-	if errors.Is(err, errLost) {
-		return nil
-	}
-	return err
-}
-
-func add(conn *net.UnixConn, pod Pod) error {
-	namespace, err := os.Open(pod.NetNS)
-	if err != nil {
-		return err
-	}
-	defer namespace.Close()
-	info := &zdspb.WorkloadInfo{Name: pod.Name, Namespace: pod.Namespace, ServiceAccount: pod.ServiceAccount}
-	return call(conn, &zdspb.WorkloadRequest{Payload: &zdspb.WorkloadRequest_Add{Add: &zdspb.AddWorkload{Uid: pod.UID, WorkloadInfo: info}}}, namespace)
-}
-
-// call sends a request and waits for its acknowledgement.
-func call(conn *net.UnixConn, request *zdspb.WorkloadRequest, file *os.File) error {
-	var response zdspb.WorkloadResponse
-	err := conn.SetDeadline(time.Now().Add(ackTimeout))
-	if err == nil {
-		err = send(conn, request, file)
-	}
-	if err == nil {
-		file, err = receive(conn, &response)
-		file.Close()
-	}
-	if err != nil {
-		conn.Close() // a late acknowledgement must not pass for the next one
-		return fmt.Errorf("%w: %w", errLost, err)
-	}
-	if text := response.GetAck().GetError(); text != "" {
-		return fmt.Errorf("proxy: %s", text)
-	}
-	return nil
+	return refusals
 }

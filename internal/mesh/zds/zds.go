@@ -4,6 +4,9 @@
 // with a descriptor of its network namespace, then says that the list is
 // complete, and from then on sends changes. Each message is acknowledged before
 // the next is sent. A proxy that loses the node keeps serving the pods it has.
+//
+// During an upgrade several proxies are connected. New pods go to the latest,
+// and deletions to all.
 package zds
 
 import (
