@@ -49,6 +49,7 @@ func meshCommand(where *location) *cobra.Command {
 	cmd.PersistentFlags().StringVar(&cluster.kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)")
 	cmd.PersistentFlags().StringVar(&cluster.context, "context", "", "the kubeconfig's context, by `NAME` (default: the current one)")
 	cmd.AddCommand(meshStatusCommand(cluster), meshConfigCommand(cluster), meshInjectCommand(cluster), meshServeCommand(cluster))
+	cmd.AddCommand(meshInstallCommand(cluster), meshUninstallCommand(cluster), meshManifestCommand(), meshNodeCommand())
 	return cmd
 }
 
@@ -71,6 +72,8 @@ func meshServeCommand(cluster *target) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&cfg.Listen, "listen", ":"+xds.Port, "the `ADDRESS` for proxies")
 	cmd.Flags().StringVar(&cfg.Domain, "domain", node.Domain, "the cluster's DNS domain")
-	cmd.Flags().StringVar(&cfg.Image, "image", "", "the image of gateways and waypoints")
+	cmd.Flags().StringVar(&cfg.Image, "image", "", "the image of gateways, waypoints and sidecars")
+	cmd.Flags().StringVar((*string)(&cfg.PullPolicy), "pull-policy", "IfNotPresent", "that of gateways and waypoints")
+	cmd.Flags().BoolVar(&cfg.NodeCaptures, "node-captures", false, "leave the rules of sidecars to the CNI plugin")
 	return cmd
 }

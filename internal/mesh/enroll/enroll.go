@@ -42,6 +42,8 @@ type Config struct {
 	LogDir      string     // the proxy writes proxy.log here
 	ProbeSource netip.Addr // the source of the node's own connections to pods: podnet.Gateway
 	DNS         netip.Addr // the cluster's; if it is of IPv4, the proxy sees the queries to it first
+	// ProxyInPod says that a DaemonSet runs the proxy, and not this process.
+	ProxyInPod bool
 	// Moved, if set, is called when Captured changes for a pod, before the move goes on.
 	Moved func() error
 }
@@ -105,7 +107,9 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 func (n *Node) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.handover.Run(ctx) })
-	group.Go(func() error { n.proxy.run(ctx, n.handover); return nil })
+	if !n.cfg.ProxyInPod {
+		group.Go(func() error { n.proxy.run(ctx, n.handover); return nil })
+	}
 	group.Go(func() error {
 		if cache.WaitFor(ctx, "", n.pods.Informer().HasSyncedChecker(), n.namespaces.Informer().HasSyncedChecker()) {
 			n.follow(ctx)

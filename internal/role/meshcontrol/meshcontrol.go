@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -13,21 +14,26 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/mesh/gateway"
+	"cluster.local/proa/internal/mesh/inject"
+	"cluster.local/proa/internal/mesh/install/layout"
 	"cluster.local/proa/internal/mesh/reach"
+	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/xds"
 	"cluster.local/proa/internal/pki"
 )
 
-// NodeProxyAccount is the service account of the node proxies, by Istio's name.
-const NodeProxyAccount = "ztunnel"
+// NodeProxyAccount is the service account of the node proxies.
+const NodeProxyAccount = layout.Proxy
 
 // Config describes one replica.
 type Config struct {
@@ -35,7 +41,10 @@ type Config struct {
 	Name   string // its pod's
 	Listen string // HOST:PORT
 	Domain string // the cluster's DNS domain
-	Image  string // in which /proa is this program
+	// Image is the one in which /proa is this program. Without it the replica only serves proxies.
+	Image        string
+	PullPolicy   corev1.PullPolicy
+	NodeCaptures bool // Nodes write the rules of sidecars.
 }
 
 // Run serves until ctx ends.
@@ -56,12 +65,27 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	}
 	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))
 	way := reach.Way{Address: net.JoinHostPort(xds.ServerName, xds.Port), Root: string(root.CertPEM())}
-	gateways := gateway.New(gateway.Settings{Domain: cfg.Domain, Image: cfg.Image, Way: way}, client, custom, shared, log)
+	gateways := gateway.New(gateway.Settings{Domain: cfg.Domain, Image: cfg.Image, PullPolicy: cfg.PullPolicy, Way: way}, client, custom, shared, log)
 	mesh := controlplane.New(controlplane.Config{
 		Name: cfg.Name, Root: func() (*pki.Authority, error) { return root, nil }, Domain: cfg.Domain, NodeProxyAccount: NodeProxyAccount, Routes: gateways,
 	}, client, custom, shared, log)
 
 	group, ctx := errgroup.WithContext(ctx)
+	if cfg.Image != "" {
+		settings := inject.Settings{Image: cfg.Image, Way: way, NodeCaptures: cfg.NodeCaptures}
+		configMaps := shared.Core().V1().ConfigMaps()
+		configMaps.Informer()
+		listener, err := listen(fmt.Sprint(":", layout.WebhookPort), "http/1.1", root)
+		if err != nil {
+			return err
+		}
+		group.Go(func() error {
+			cache.WaitFor(ctx, "", configMaps.Informer().HasSyncedChecker())
+			return serveWebhooks(ctx, listener, settings, configMaps.Lister().ConfigMaps(wire.RootNamespace))
+		})
+		leader := leader{api: cfg.API, custom: custom, client: client, gateways: gateways, root: root.CertPEM(), log: log}
+		group.Go(func() error { return campaign(ctx, client, cfg.Name, leader.run) })
+	}
 	shared.Start(ctx.Done())
 	group.Go(func() error { return mesh.Run(ctx) })
 	group.Go(func() error { return gateways.Run(ctx) })
@@ -76,8 +100,7 @@ func serve(ctx context.Context, mesh *controlplane.Server, address string, root 
 	case <-ctx.Done():
 		return nil
 	}
-	own := root.Source(pki.Subject{Name: xds.ServerName, DNS: []string{xds.ServerName}, Lifetime: 24 * time.Hour})
-	listener, err := tls.Listen("tcp", address, &tls.Config{GetCertificate: own.ForServer, NextProtos: []string{"h2"}, SessionTicketsDisabled: true})
+	listener, err := listen(address, "h2", root)
 	if err != nil {
 		return err
 	}
@@ -86,4 +109,9 @@ func serve(ctx context.Context, mesh *controlplane.Server, address string, root 
 		return err
 	}
 	return nil
+}
+
+func listen(address, protocol string, root *pki.Authority) (net.Listener, error) {
+	own := root.Source(pki.Subject{Name: xds.ServerName, DNS: []string{xds.ServerName}, Lifetime: 24 * time.Hour})
+	return tls.Listen("tcp", address, &tls.Config{GetCertificate: own.ForServer, NextProtos: []string{protocol}, SessionTicketsDisabled: true})
 }

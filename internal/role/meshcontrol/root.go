@@ -19,7 +19,7 @@ func loadOrCreateRoot(ctx context.Context, client kubernetes.Interface) (*pki.Au
 	secrets := client.CoreV1().Secrets(wire.RootNamespace)
 	secret, err := secrets.Get(ctx, reach.RootSecret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: reach.RootSecret}, Data: map[string][]byte{}}
+		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: reach.RootSecret, Labels: ownLabels()}, Data: map[string][]byte{}}
 		if secret.Data[reach.RootCertificate], secret.Data[reach.RootKey], err = pki.NewAuthority("mesh-ca"); err == nil {
 			secret, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
 		}

@@ -16,7 +16,7 @@ func trim(object any) (any, error) {
 	case *corev1.Pod:
 		object.Spec.Volumes, object.Spec.Tolerations, object.Spec.Affinity, object.Status.ContainerStatuses = nil, nil, nil, nil
 		for i, c := range object.Spec.Containers {
-			object.Spec.Containers[i] = corev1.Container{Name: c.Name, Image: c.Image, Ports: c.Ports}
+			object.Spec.Containers[i] = corev1.Container{Name: c.Name, Image: c.Image, Command: c.Command[:min(2, len(c.Command))], Ports: c.Ports}
 		}
 	}
 	return object, nil

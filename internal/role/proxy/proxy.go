@@ -44,15 +44,19 @@ func run(args []string) error {
 	flags.StringVar(&cfg.Metrics, "metrics", "", "the `address` and port for Prometheus")
 	flags.TextVar(&cfg.DNS, "dns", cfg.DNS, "the `address` of the cluster's DNS")
 	logDir := flags.String("log-dir", "", "the `folder` for proxy.log")
+	inPod := flags.Bool("in-pod", false, "run as a pod of the DaemonSet ztunnel")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if cfg.NodeName == "" || cfg.RunDir == "" || *logDir == "" {
+	if cfg.NodeName == "" || cfg.RunDir == "" || *logDir == "" && !*inPod {
 		return errors.New("--node, --run-dir and --log-dir are required; a node starts its proxy by itself")
 	}
 	if os.Getenv("GOMAXPROCS") == "" {
 		// The applications at both ends need the rest, and fewer threads gather larger batches.
 		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
+	}
+	if *inPod {
+		return runInPod(cfg)
 	}
 	output, err := openLog(filepath.Join(*logDir, "proxy.log"), maxLogSize)
 	if err != nil {
