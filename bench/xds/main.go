@@ -101,7 +101,8 @@ func measure(ctx context.Context, c cluster, address string, pid int) error {
 	slices.Sort(took)
 	held, peak := mebibytes(pid, "smaps_rollup", "Pss"), mebibytes(pid, "status", "VmHWM")
 	fmt.Printf("from the write of an endpoint to the last proxy: median %s, worst of %d %s; target %s\n", took[changes/2], changes, took[changes-1], targetTime)
-	fmt.Printf("the control plane's memory: %.0f MiB PSS afterwards, %.0f resident at its peak; target %d\n", held, peak, targetMiB)
+	fmt.Printf("the control plane's memory: %.0f MiB PSS afterwards (%.0f anonymous), %.0f resident at its peak; target %d\n",
+		held, mebibytes(pid, "smaps_rollup", "Anonymous"), peak, targetMiB)
 	if took[changes-1] > targetTime || held > targetMiB {
 		return errors.New("a target is MISSED")
 	}
