@@ -167,7 +167,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 		Template: corev1.PodTemplateSpec{ObjectMeta: pod, Spec: corev1.PodSpec{
 			ServiceAccountName: p.accountName(), EnableServiceLinks: new(false), AutomountServiceAccountToken: new(false),
 			SecurityContext: &corev1.PodSecurityContext{
-				RunAsUser: new(int64(1337)), RunAsGroup: new(int64(1337)), RunAsNonRoot: new(true),
+				RunAsNonRoot:   new(true),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 				Sysctls:        []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}},
 			},
@@ -179,6 +179,7 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 				StartupProbe:   &corev1.Probe{ProbeHandler: health, PeriodSeconds: 1, FailureThreshold: 300},
 				ReadinessProbe: &corev1.Probe{ProbeHandler: health, PeriodSeconds: 15, FailureThreshold: 4},
 				SecurityContext: &corev1.SecurityContext{
+					RunAsUser: new(int64(1337)), RunAsGroup: new(int64(1337)), // On the pod, istioctl analyze takes them for an application's.
 					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 				},
 			}},

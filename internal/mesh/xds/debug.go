@@ -31,6 +31,7 @@ const (
 	ConfigDump = DebugPrefix + "/config_dump"
 
 	clientConfigType  = "type.googleapis.com/envoy.service.status.v3.ClientConfig"
+	debugNonce        = "debug"
 	inventoryPatience = 3 * time.Second
 )
 
@@ -39,7 +40,7 @@ type replica struct{ Component, ID string }
 
 // debug answers once. A caller sees its own namespace; one of the root namespace sees all.
 func (w *watcher) debug(request *xdspb.DiscoveryRequest) error {
-	if request.ResponseNonce != "" {
+	if request.ResponseNonce == debugNonce { // an acknowledgement; istioctl's questions have nonces of their own
 		return nil
 	}
 	var clients []*xdspb.ClientConfig
@@ -62,7 +63,7 @@ func (w *watcher) debug(request *xdspb.DiscoveryRequest) error {
 		return status.Errorf(codes.Unimplemented, "ask for %s, or for %s with one name", Syncz, ConfigDump)
 	}
 	self, err := json.Marshal(replica{"istiod", w.Name})
-	response := &xdspb.DiscoveryResponse{TypeUrl: request.TypeUrl, VersionInfo: "1", Nonce: "debug", ControlPlane: &xdspb.ControlPlane{Identifier: string(self)}}
+	response := &xdspb.DiscoveryResponse{TypeUrl: request.TypeUrl, VersionInfo: "1", Nonce: debugNonce, ControlPlane: &xdspb.ControlPlane{Identifier: string(self)}}
 	for i := 0; i < len(clients) && err == nil; i++ {
 		response.Resources = append(response.Resources, &anypb.Any{TypeUrl: clientConfigType})
 		response.Resources[i].Value, err = proto.Marshal(clients[i])

@@ -70,7 +70,7 @@ func Tap(server grpc.ServiceRegistrar, upstream grpc.ClientConnInterface) {
 				return err
 			} else if name != worldStream || !strings.HasPrefix(request.TypeUrl, DebugPrefix) {
 				return status.Error(codes.InvalidArgument, "this port takes only requests for "+DebugPrefix)
-			} else if request.ResponseNonce != "" {
+			} else if request.ResponseNonce == debugNonce {
 				continue
 			}
 			response, err := ask(near.Context(), request)

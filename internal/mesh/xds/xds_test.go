@@ -200,3 +200,17 @@ func TestQuestionsStayWithinTheCallersNamespace(t *testing.T) {
 		}
 	})
 }
+
+// istioctl puts the time in the nonce of its very first request.
+func TestAQuestionWithAForeignNonceIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, dial := start(t)
+		upstream := dial("web.shop")
+		for _, conn := range []grpc.ClientConnInterface{upstream, listen(t, func(s grpc.ServiceRegistrar) { Tap(s, upstream) })("local")} {
+			response, err := exchange(t.Context(), conn, &xdspb.DiscoveryRequest{TypeUrl: Syncz, ResponseNonce: "2000-01-01 00:00:00"})
+			if must(t, err); response.TypeUrl != Syncz {
+				t.Errorf("got an answer of the type %q", response.TypeUrl)
+			}
+		}
+	})
+}
