@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build dist test-dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build image dist test-dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -29,6 +29,11 @@ test-dist: test-programs
 	go build -C bin/dist/cloned -ldflags='-s -w' ./cmd/proa
 	$(GO_TEST) ./e2e -run 'TestGuides/(packages|production)' -dist $(BIN)/dist
 	rm -rf bin/dist
+
+# The mesh's image for another Kubernetes, as an OCI archive.
+IMAGE ?= localhost/proa:latest
+image: build
+	bin/proa image pack $(IMAGE) bin/proa:/proa $(wildcard /etc/ssl/certs/ca-certificates.crt) -o bin/proa-image.tar
 
 demo: build
 	go build -o bin/ ./examples/hello

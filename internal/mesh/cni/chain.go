@@ -21,7 +21,7 @@ type entry struct {
 	ours       bool
 }
 
-func withoutMark(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
+func withoutMark(text []byte) []byte { return bytes.TrimLeft(text, "\ufeff") }
 
 func parseList(text []byte) (list, error) {
 	l := list{text: withoutMark(text)}

@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"cluster.local/proa/internal/mesh/capture"
+	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/network/podnet"
 )
 
@@ -31,28 +35,41 @@ func (n *Node) Pod(uid string) (podnet.Pod, bool) {
 // Wants reports whether a pod's labels, or its namespace's, put it in the ambient mesh.
 func (n *Node) Wants(pod *corev1.Pod) bool { return n.wantedByCache(pod) }
 
+// farewellTimeout is how long a proxy gets to connect and hear that it has no pods.
+const farewellTimeout = 3 * time.Second
+
 // Dissolve takes every pod out of the mesh, and forgets it. Run must have returned.
 func (n *Node) Dissolve(ctx context.Context) (failures error) {
-	for _, s := range n.matching(func(podnet.Pod) bool { return true }) {
-		if err := n.release(ctx, s); err != nil {
-			failures = errors.Join(failures, fmt.Errorf("take pod %s/%s out of the mesh: %w", s.Namespace, s.Name, err))
+	all := n.matching(func(podnet.Pod) bool { return true })
+	meshed := slices.DeleteFunc(slices.Clone(all), func(s *sandbox) bool { return s.Stage == outside })
+	if len(meshed) > 0 {
+		failures = n.dismissProxy(ctx)
+	}
+	for _, s := range meshed { // first, since its connections are refused until then
+		if err := capture.Remove(s.NetNS); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			failures = errors.Join(failures, fmt.Errorf("pod %s/%s: %w", s.Namespace, s.Name, err))
 		}
 	}
-	return failures
-}
-
-func (n *Node) release(ctx context.Context, s *sandbox) error {
-	if s.Stage != outside {
-		if err := capture.Remove(s.NetNS); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	for _, s := range meshed {
 		pod, err := n.livePod(ctx, s)
 		if err == nil {
 			err = n.annotate(ctx, pod, false)
 		}
 		if err != nil && !errors.Is(err, errPodGone) {
-			return err
+			failures = errors.Join(failures, fmt.Errorf("pod %s/%s: %w", s.Namespace, s.Name, err))
 		}
 	}
-	return n.records.remove(s.PodUID)
+	for _, s := range all {
+		failures = errors.Join(failures, n.records.remove(s.PodUID))
+	}
+	return failures
+}
+
+// dismissProxy has it reset the pods' connections, while their rules can still carry that.
+func (n *Node) dismissProxy(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
+	defer cancel()
+	empty := zds.NewServer(filepath.Join(n.cfg.RunDir, zds.Socket), nil, n.dropped, n.log)
+	go func() { await(ctx, empty.Greeted()); cancel() }()
+	return empty.Run(ctx)
 }

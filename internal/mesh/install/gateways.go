@@ -69,7 +69,7 @@ func (s *spec) renderIngressOptions(m *Manifest, g gatewaySpec) {
 		s.omit(path+"k8s.service.ports", unsupported+" for this gateway, whose ports are those of its listeners")
 		g.K8s.Service.Ports = nil
 	}
-	if g.K8s.Service.Selector = nil; reflect.ValueOf(g.K8s).IsZero() {
+	if reflect.ValueOf(g.K8s).IsZero() {
 		return
 	}
 	options := &corev1.ConfigMap{ObjectMeta: inRoot(gateway.IngressOptions), Data: map[string]string{}}

@@ -98,6 +98,8 @@ func (p *Plan) remove(doomed []object) {
 		s := step{verb: remove, object: o}
 		if o.GetKind() == definitionKind {
 			s.detail = "and all objects of its kind"
+		} else if o.GetKind() == "DaemonSet" && o.GetName() == layout.Agent {
+			s.detail = "all pods leave the ambient mesh, and its policies no longer guard them"
 		}
 		stages[turn(o)] = append(stages[turn(o)], s)
 	}

@@ -59,9 +59,7 @@ func Render(overlay Overlay, options Options) (*Manifest, []Omission, error) {
 			m.add(crd)
 		}
 	}
-	if m.partial && len(s.mesh) > 0 {
-		s.omit("meshConfig", "has no effect without components.pilot")
-	} else if !m.partial {
+	if !m.partial {
 		err = s.renderMesh(m, options.BuiltIn)
 	}
 	m.stage()

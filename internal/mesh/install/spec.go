@@ -181,6 +181,11 @@ func resolve(overlay Overlay, options Options) (*spec, error) {
 	if err := convert(all, s); err != nil {
 		return s, err
 	}
+	for _, section := range []string{"meshConfig", "values"} {
+		if !s.Components.Pilot.Enabled && !isEmpty(written[section]) {
+			s.omit(section, "has no effect without components.pilot")
+		}
+	}
 	s.mesh, _ = all["meshConfig"].(tree)
 	s.values, _ = all["values"].(tree)
 	return s, errors.Join(s.chooseImage(options), s.validate())

@@ -35,7 +35,11 @@ func under(parents string, children ...string) (paths []string) {
 }
 
 const (
-	podSettings = "resources nodeSelector tolerations affinity podAnnotations priorityClassName"
+	podSettings = "resources.limits resources.requests nodeSelector podAnnotations priorityClassName " +
+		"tolerations.key tolerations.operator tolerations.value tolerations.effect tolerations.tolerationSeconds " +
+		"affinity.nodeAffinity affinity.podAffinity affinity.podAntiAffinity"
+	serviceSettings = "service.type service.ports service.clusterIP service.externalIPs service.loadBalancerIP service.loadBalancerClass " +
+		"service.loadBalancerSourceRanges service.externalTrafficPolicy service.sessionAffinity"
 	gateways    = "components.ingressGateways components.egressGateways"
 	authorizers = "meshConfig.extensionProviders.envoyExtAuthzHttp meshConfig.extensionProviders.envoyExtAuthzGrpc"
 )
@@ -51,7 +55,7 @@ func everywhere() []string {
 			"includeAdditionalHeadersInCheck headersToUpstreamOnAllow headersToDownstreamOnAllow headersToDownstreamOnDeny"),
 		under("meshConfig.extensionProviders.opentelemetry", "service port http.path http.headers grpc.initialMetadata"),
 		under(gateways, "name enabled namespace label"),
-		under(gateways, under("k8s", podSettings, "replicaCount serviceAnnotations service")...),
+		under(gateways, under("k8s", podSettings, serviceSettings, "replicaCount serviceAnnotations")...),
 	)
 }
 

@@ -141,13 +141,13 @@ func (c *Controller) examine(ctx context.Context, k key) error {
 }
 
 func (c *Controller) apply(ctx context.Context, remedy Remedy, pod podnet.Pod) (err error) {
-	pods, uid := c.client.CoreV1().Pods(pod.Namespace), types.UID(pod.PodUID)
+	uid := types.UID(pod.PodUID)
 	switch remedy {
 	case Label:
 		label := applycorev1.Pod(pod.Name, pod.Namespace).WithUID(uid).WithLabels(map[string]string{c.cfg.LabelKey: c.cfg.LabelValue})
-		_, err = pods.ApplyStatus(ctx, label, metav1.ApplyOptions{FieldManager: "proa-repair", Force: true})
+		_, err = c.client.CoreV1().Pods(pod.Namespace).ApplyStatus(ctx, label, metav1.ApplyOptions{FieldManager: "proa-repair", Force: true})
 	case Delete:
-		err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}})
+		err = c.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}})
 	default:
 		if err = c.node.Attach(ctx, pod, netip.Addr{}); err != nil {
 			err = errors.Join(err, c.node.Detach(ctx, pod.ID))

@@ -46,7 +46,8 @@ func (p *probes) write() error {
 	}
 	p.addresses = current
 	set := nftables.Set{Name: "mesh-pods", KeyType: nftables.TypeIPAddr}
-	ownSocket := nft.Rule{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}} // fails for a packet that has none
+	// "meta skuid != -1" holds for every user, and fails for a packet that no socket of the node sent.
+	ownSocket := nft.Rule{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte{0xff, 0xff, 0xff, 0xff}}}
 	listed := nft.Rule{nft.V4.Destination(1), &expr.Lookup{SourceRegister: 1, SetName: set.Name}}
 	return nft.Write(func(table *nft.Table) {
 		table.Create()
