@@ -80,7 +80,7 @@ func (b *basis) compileSidecar(from viewpoint) sidecarRoutes {
 		}
 		// Under REGISTRY_ONLY, an entry's name must lead to an address by which the sidecar knows it.
 		named, covered := b.mentions(host)
-		always := named || f.rules[int32(port)] != nil || f.streams[int32(port)] != nil || f.host != nil && scope.RegistryOnly
+		always := named || f.rules[int32(port)] != nil || f.streams[int32(port)] != nil || f.host != nil && (scope.RegistryOnly || len(f.rules)+len(f.streams) > 0)
 		if !always && !covered || !scope.Has(f.Namespace, host, port) || !b.routedBySidecars(f) || f.host != nil && !b.sees(from, f.host) {
 			return false
 		}

@@ -45,7 +45,8 @@ func TestSidecarRoutes(t *testing.T) {
 		"the namespace's scope wins":      {istio("VirtualService", teapot) + istio("Sidecar istio-system", "egress: [{hosts: [./*]}]") + only, "418|registryOnly|NoProxy"},
 		"a scope for other pods":          {istio("Sidecar bank", "workloadSelector: {labels: {app: other}}, egress: [{hosts: [./*]}]"), "!restricted|NoProxy"},
 		"the registry has entries":        {only + istio("ServiceEntry", api+", addresses: [192.0.2.0/24]"), "shop/api.test:80 {|shop/api.test:443 {|prefix:192.0.2.0/24"},
-		"but not private ones":            {only + istio("ServiceEntry", api+", exportTo: [.]"), "!api.test"},
+		"a route on one port of an entry": {istio("ServiceEntry", api) + strings.Replace(onWeb, `group: "", kind: Service, name: web`, "group: networking.istio.io, kind: ServiceEntry, name: x, port: 80", 1), "shop/api.test:80 {|shop/api.test:443 {|!NoWaypoint"},
+		"a private entry":                 {only + istio("ServiceEntry", api+", exportTo: [.]"), "!api.test"},
 		"the mesh's policy":               {"{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: 'outboundTrafficPolicy: {mode: REGISTRY_ONLY}'}}\n", "registryOnly"},
 		"unsupported security closes":     {istio("Sidecar bank", "ingress: [{port: {number: 9}, tls: {mode: MUTUAL}}], outboundTrafficPolicy: {mode: ALLOW_ANY, egressProxy: {host: a}}"), "closedPorts:[9]|registryOnly"},
 	} {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// RevisionLabel, on a namespace or a pod, names the control plane that injects it.
+// RevisionLabel names the control plane that injects a namespace or a pod.
 const RevisionLabel = "istio.io/rev"
 
 const (

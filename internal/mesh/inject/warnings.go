@@ -116,3 +116,12 @@ func NamespaceWarnings(namespace *corev1.Namespace) []string {
 	}
 	return nil
 }
+
+// ServiceWarnings says if a Service tries to hide from sidecars.
+func ServiceWarnings(service *corev1.Service) []string {
+	const exportTo = "networking.istio.io/exportTo"
+	if to, ok := service.Annotations[exportTo]; ok && to != "*" {
+		return []string{"the annotation " + exportTo + " has no effect in proa: every namespace sees the Service"}
+	}
+	return nil
+}

@@ -46,7 +46,7 @@ func warnings(obj runtime.Object) []string {
 	case *networkingv1.Ingress:
 		return gateway.IngressWarnings(obj)
 	case *corev1.Service:
-		return loadbalancer.ServiceWarnings(obj)
+		return slices.Concat(loadbalancer.ServiceWarnings(obj), inject.ServiceWarnings(obj))
 	case *unstructured.Unstructured:
 		return slices.Concat(meshkinds.Warnings(obj), loadbalancer.Warnings(obj))
 	}
