@@ -22,12 +22,13 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/mesh/cni/plugin"
 )
 
-// retryInterval is the pause after a failure that no event may follow.
+// retryInterval is the pause while the plugin is not installed, since no event may follow.
 const retryInterval = time.Second
 
 // An Installer looks after one node's files.
@@ -56,15 +57,15 @@ func (in *Installer) Run(ctx context.Context) error {
 	for said := ""; ; {
 		var retry <-chan time.Time
 		for _, dir := range []string{in.BinDir, in.ConfDir, in.RunDir, in.AccountDir} {
-			if err := errors.Join(os.MkdirAll(dir, 0o755), watcher.Add(dir)); err != nil {
+			if err := errors.Join(os.MkdirAll(dir, 0o755), stillLinked(dir), watcher.Add(dir)); err != nil {
 				return fmt.Errorf("watch %s: %w", dir, err)
 			}
 		}
 		waiting, failure := in.restore()
-		if failure != nil {
+		state := cmp.Or(failure, waiting)
+		if state != nil {
 			retry = time.After(retryInterval)
 		}
-		state := cmp.Or(failure, waiting)
 		if state != nil && state.Error() != said {
 			in.Log.Warn("the CNI plugin is not installed", "err", state)
 		}
@@ -72,12 +73,22 @@ func (in *Installer) Run(ctx context.Context) error {
 		in.Report(state)
 		select {
 		case <-watcher.Events:
-		case <-watcher.Errors: // Events were lost.
+		case err := <-watcher.Errors:
+			in.Log.Warn("changes to the CNI folders were missed; reading them again", "err", err)
 		case <-retry:
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+// stillLinked fails for a mount of a folder that the node has deleted. Only a new container sees its successor.
+func stillLinked(dir string) error {
+	var stat unix.Stat_t
+	if unix.Stat(dir, &stat) == nil && stat.Nlink == 0 {
+		return errors.New("it has been deleted on the node")
+	}
+	return nil
 }
 
 func (in *Installer) restore() (waiting, failure error) {

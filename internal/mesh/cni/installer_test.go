@@ -2,6 +2,7 @@ package cni
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -81,5 +82,16 @@ func TestTheInstallerRestoresItsFilesAndRemovesOnlyThose(t *testing.T) {
 		if left, _ := os.ReadDir(dir); len(left) != want {
 			t.Errorf("left: %v", left)
 		}
+	}
+}
+
+func TestTheInstallerEndsWhenItsFolderIsNoLongerTheNodes(t *testing.T) {
+	dir, err := os.Open(t.TempDir()) // which holds it, as a mount would
+	must(t, err)
+	defer dir.Close()
+	must(t, os.Remove(dir.Name()))
+	in := &Installer{BinDir: t.TempDir(), ConfDir: fmt.Sprint("/proc/self/fd/", dir.Fd())}
+	if err := in.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "deleted on the node") {
+		t.Errorf("got %v", err)
 	}
 }

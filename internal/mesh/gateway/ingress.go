@@ -15,6 +15,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"cluster.local/proa/internal/mesh/istioroute"
+	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/route"
 )
@@ -44,7 +45,8 @@ func (c *compiler) needsIngressGateway(gateway *unstructured.Unstructured) bool 
 
 func (c *compiler) compileIngress() {
 	p := &proxy{NamespacedName: ingressGateway, controller: gatewayController}
-	if options := get[*corev1.ConfigMap](c.world, ingressGateway.Namespace, IngressOptions); options != nil {
+	options := get[*corev1.ConfigMap](c.world, ingressGateway.Namespace, IngressOptions)
+	if options != nil {
 		p.parameters = options.Data
 	}
 	ingresses := slices.DeleteFunc(list[*networkingv1.Ingress](c.world), func(i *networkingv1.Ingress) bool { return !c.servesIngress(i) })
@@ -56,6 +58,10 @@ func (c *compiler) compileIngress() {
 		c.renderIngresses(p, ingresses)
 	}
 	c.finish(p)
+	if options != nil && p.undeployed != nil { // It has no Gateway to say so.
+		event := loop.Event{About: options, Type: corev1.EventTypeWarning, Reason: p.undeployed.reason, Message: p.undeployed.message}
+		c.actions[p.key()] = append(c.actions[p.key()], loop.Report(event))
+	}
 	var addresses []networkingv1.IngressLoadBalancerIngress
 	if service := get[*corev1.Service](c.world, p.Namespace, p.Name); service != nil && c.unavailable(p) == nil {
 		for _, given := range service.Status.LoadBalancer.Ingress {

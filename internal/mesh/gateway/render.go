@@ -88,11 +88,11 @@ func (c *compiler) renderObjects(p *proxy) (objects, *fault) {
 		if !known {
 			return o, faultf("InvalidParameters", "the key %s is none of deployment, service and serviceAccount", key)
 		}
-		name := nameOf(object)
+		name, owner := nameOf(object), metav1.GetControllerOf(object)
 		if err := patch(object, p.parameters[key]); err != nil {
 			return o, faultf("InvalidParameters", "the patch under %s: %v", key, err)
 		}
-		if nameOf(object) != name || !p.owns(object) {
+		if nameOf(object) != name || !reflect.DeepEqual(metav1.GetControllerOf(object), owner) {
 			return o, faultf("InvalidParameters", "the patch under %s changes a name, a namespace or an owner", key)
 		}
 	}

@@ -94,7 +94,7 @@ func decode(text []byte) (tree, error) {
 }
 
 func specOf(document tree) (tree, error) {
-	if kind, said := document["kind"]; said && kind != "IstioOperator" {
+	if kind := document["kind"]; kind != nil && kind != "IstioOperator" {
 		return nil, fmt.Errorf("its kind is %v, not IstioOperator", kind)
 	}
 	for _, key := range slices.Sorted(maps.Keys(document)) {

@@ -95,13 +95,21 @@ func turn(o object) int {
 func (p *Plan) remove(doomed []object) {
 	stages := make([][]step, 5)
 	for _, o := range doomed {
-		s := step{verb: remove, object: o}
-		if o.GetKind() == definitionKind {
-			s.detail = "and all objects of its kind"
-		} else if o.GetKind() == "DaemonSet" && o.GetName() == layout.Agent {
-			s.detail = "all pods leave the ambient mesh, and its policies no longer guard them"
-		}
-		stages[turn(o)] = append(stages[turn(o)], s)
+		stages[turn(o)] = append(stages[turn(o)], step{remove, o, consequence(o)})
 	}
 	p.stages = slices.Concat(p.stages, stages)
+}
+
+func consequence(o object) string {
+	if o.GetKind() == definitionKind {
+		return "and all objects of its kind"
+	} else if o.GetKind() != "DaemonSet" || o.GetName() != layout.Agent {
+		return ""
+	}
+	text := "all pods leave the ambient mesh, and its policies no longer guard them"
+	if away, _, _ := unstructured.NestedInt64(o.Object, "status", "numberUnavailable"); away > 0 {
+		text += fmt.Sprintf("\n    warning: on %d of its nodes no agent is ready to remove the CNI plugin, which would then keep new pods from starting."+
+			" If the mesh ever worked on them, mend it with `proa mesh install` first", away)
+	}
+	return text
 }

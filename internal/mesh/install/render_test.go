@@ -2,6 +2,8 @@ package install
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -101,6 +103,21 @@ func TestUninstallingFindsEveryKindThatIsInstalled(t *testing.T) {
 	for _, o := range slices.Concat(manifest.stages...) {
 		if o.GetKind() != "Namespace" && o.GetKind() != definitionKind && !slices.Contains(removable, o.GroupVersionKind()) {
 			t.Errorf("%s would be left", title(o))
+		}
+	}
+}
+
+func TestOthersFilesRender(t *testing.T) {
+	paths := filepath.SplitList(os.Getenv("ISTIO_OPERATORS"))
+	if len(paths) == 0 {
+		t.Skip("set ISTIO_OPERATORS to paths of IstioOperator files, between colons")
+	}
+	for _, path := range paths {
+		overlay := Overlay{}
+		must(t, overlay.ReadFile(path, nil))
+		_, omissions, err := Render(overlay, Options{})
+		if t.Log(path, omissions); err != nil {
+			t.Errorf("%s: %v", path, err)
 		}
 	}
 }

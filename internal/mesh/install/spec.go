@@ -167,11 +167,12 @@ func resolve(overlay Overlay, options Options) (*spec, error) {
 	} {
 		alias(written, pair[0], pair[1])
 	}
-	profile, known := profiles["ambient"], true
-	if chosen := written["profile"]; chosen != nil {
-		if profile, known = profiles[fmt.Sprint(chosen)]; !known {
-			return s, fmt.Errorf("the profile %v is not supported; choose ambient, default, demo, minimal or empty", chosen)
-		}
+	if written["profile"] == nil {
+		written["profile"] = "ambient"
+	}
+	profile, known := profiles[fmt.Sprint(written["profile"])]
+	if !known {
+		return s, fmt.Errorf("the profile %v is not supported; choose ambient, default, demo, minimal or empty", written["profile"])
 	}
 	all := Overlay{}
 	if err := errors.Join(all.Parse([]byte(defaults)), all.Parse([]byte(profile))); err != nil {

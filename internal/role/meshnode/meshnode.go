@@ -100,7 +100,7 @@ func (a *agent) work(ctx context.Context, shared informers.SharedInformerFactory
 	group, ctx := errgroup.WithContext(ctx)
 	shared.Start(ctx.Done())
 	group.Go(func() error { return a.serveStatus(ctx, repairs.Treated) })
-	group.Go(func() error { return a.Node.Run(ctx) })
+	group.Go(func() error { return a.Run(ctx) })
 	group.Go(func() error {
 		return nft.Watch(ctx, func() {
 			if err := a.probes.write(); err != nil {

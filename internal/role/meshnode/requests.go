@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -26,7 +27,7 @@ func (a *agent) handle(ctx context.Context, r plugin.Request) error {
 		return a.add(ctx, r)
 	case "CHECK":
 		pod, err := a.pod(ctx, r)
-		if pod != nil && a.Node.Wants(pod) && !a.Node.Captured(string(pod.UID)) {
+		if pod != nil && a.Wants(pod) && !a.Captured(string(pod.UID)) {
 			return fmt.Errorf("pod %s/%s belongs in the mesh, and is not captured", r.Namespace, r.Name)
 		}
 		return err
@@ -48,6 +49,9 @@ func (a *agent) add(ctx context.Context, r plugin.Request) error {
 	sandbox := podnet.Pod{ID: r.ContainerID, PodUID: string(pod.UID), Namespace: r.Namespace, Name: r.Name, NetNS: inContainer(r.NetNS)}
 	if err = a.Attach(ctx, sandbox, netip.Addr{}); err != nil {
 		err = errors.Join(err, a.Detach(ctx, sandbox.ID))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w; install the mesh with --set values.cni.cniNetnsDir=%s", err, filepath.Dir(r.NetNS))
 	}
 	return err
 }
@@ -80,7 +84,7 @@ func inContainer(path string) string {
 }
 
 func (a *agent) detach(ctx context.Context, matches func(podnet.Pod) bool) (err error) {
-	for _, pod := range a.Node.Pods() {
+	for _, pod := range a.Pods() {
 		if matches(pod) {
 			err = errors.Join(err, a.Detach(ctx, pod.ID))
 		}
@@ -98,5 +102,5 @@ func (a *agent) Detach(ctx context.Context, id string) error {
 }
 
 func (a *agent) captured() []podnet.Pod {
-	return slices.DeleteFunc(a.Node.Pods(), func(pod podnet.Pod) bool { return !a.Node.Captured(pod.PodUID) })
+	return slices.DeleteFunc(a.Pods(), func(pod podnet.Pod) bool { return !a.Captured(pod.PodUID) })
 }

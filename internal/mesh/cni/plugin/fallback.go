@@ -12,7 +12,7 @@ import (
 	"slices"
 )
 
-// CredentialsFile, in the run directory, holds Credentials.
+// CredentialsFile holds Credentials, in the run directory.
 const CredentialsFile = "credentials.json"
 
 // Credentials let the plugin read a pod while the agent is away.
