@@ -106,8 +106,7 @@ func (a *assembly) genericConfig(ctx context.Context) *genericserver.Recommended
 	c.MergedResourceConfig.EnableVersions(apiextensionsv1.SchemeGroupVersion)
 	c.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(generatedopenapi.GetOpenAPIDefinitions, apiopenapi.NewDefinitionNamer(extensions.Scheme))
 
-	// All of these cost something while idle, and nothing reads what they make.
-	c.EnableProfiling = false
+	// These cost something while idle, and nothing reads what they make.
 	c.StorageObjectCountTracker = nil
 	c.DisabledPostStartHooks.Insert("max-in-flight-filter", "crd-informer-synced")
 	return c

@@ -115,6 +115,8 @@ type kind[T object] struct {
 
 	// Fields are what can be selected on, beside name and namespace.
 	Fields func(T) fields.Set
+	// Index is for a field on which many clients select, each its own value.
+	Index *store.Index
 	// Columns are what kubectl prints.
 	Columns []column[T]
 	// Claims names what the object holds to the exclusion of all others.
@@ -204,7 +206,7 @@ func (k kind[T]) install(r *Registry) error {
 		res.claims = func(obj runtime.Object) []string { return k.Claims(obj.(T)) }
 	}
 	err = res.CompleteWithOptions(&generic.StoreOptions{
-		RESTOptions: store.Options{Store: r.config.Store, Codec: r.storageCodec(res.version), Claims: res.claims},
+		RESTOptions: store.Options{Store: r.config.Store, Codec: r.storageCodec(res.version), Claims: res.claims, Index: k.Index},
 		AttrFunc: func(obj runtime.Object) (labels.Set, fields.Set, error) {
 			return obj.(T).GetLabels(), k.fields(obj.(T)), nil
 		},

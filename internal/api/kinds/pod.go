@@ -7,10 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/api/store"
 )
 
 func pods() row {
@@ -27,6 +29,7 @@ func pods() row {
 		ValidateStatus: validatePodStatus,
 		Warn:           func(p *corev1.Pod) []string { return podspec.Warnings("spec", &p.Spec) },
 		Fields:         podFields,
+		Index:          &store.Index{Field: "spec.nodeName", Value: func(p runtime.Object) string { return p.(*corev1.Pod).Spec.NodeName }},
 		Columns:        podColumns(),
 		Extend: func(r *Registry, res *resource) {
 			r.serveBelow(res, "binding", bindingEndpoint{res})

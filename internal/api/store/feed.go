@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -35,12 +36,17 @@ type feed struct {
 	floor    int64    // every change after this one is in history
 	history  []change // oldest first
 	size     int
-	moved    chan struct{}                    // if anyone waits, closed when revision grows
-	watchers map[string]map[*watcher]struct{} // by RESOURCE.GROUP
+	moved    chan struct{} // if anyone waits, closed when revision grows
+	watchers map[topic]map[*watcher]struct{}
+	indexes  map[string]*index // by RESOURCE.GROUP
 }
 
+// A topic is the changes that a watcher is offered: all of a resource's, or those
+// of one key, or those of one value in its index.
+type topic struct{ resource, key, value string }
+
 func newFeed(client *clientv3.Client, usage *Usage, revision int64) *feed {
-	return &feed{client: client, usage: usage, revision: revision, floor: revision, watchers: map[string]map[*watcher]struct{}{}}
+	return &feed{client: client, usage: usage, revision: revision, floor: revision, watchers: map[topic]map[*watcher]struct{}{}, indexes: map[string]*index{}}
 }
 
 // follow opens the etcd watch. It must precede the first write, as etcd is slow
@@ -97,9 +103,26 @@ func (f *feed) publish(events []*clientv3.Event) {
 			f.usage.mark(schema.ParseGroupResource(resourceOf(c.key)))
 		}
 		f.usage.wrote(schema.ParseGroupResource(resourceOf(c.key)), uint64(c.revision))
-		// Each served version of a custom resource decodes in its own way.
-		decoded := map[*resource]*event{}
-		for w := range f.watchers[resourceOf(c.key)] {
+		f.offer(c)
+	}
+}
+
+func (f *feed) offer(c change) {
+	// Each served version of a custom resource decodes in its own way.
+	decoded := map[*resource]*event{}
+	name := resourceOf(c.key)
+	topics := []topic{{resource: name}, {resource: name, key: c.key}}
+	if x := f.indexes[name]; x != nil {
+		decoded[x.resource] = newEvent(x.resource, c)
+		was, is := x.note(c.key, decoded[x.resource])
+		for _, value := range slices.Compact([]string{was, is}) {
+			if value != "" {
+				topics = append(topics, topic{resource: name, value: value})
+			}
+		}
+	}
+	for _, t := range topics {
+		for w := range f.watchers[t] {
 			if !w.covers(c) {
 				continue
 			}
@@ -139,18 +162,19 @@ func (f *feed) subscribe(w *watcher, after int64) bool {
 			}
 		}
 	}
-	name := w.resource.name.String()
-	if f.watchers[name] == nil {
-		f.watchers[name] = map[*watcher]struct{}{}
+	if f.watchers[w.topic] == nil {
+		f.watchers[w.topic] = map[*watcher]struct{}{}
 	}
-	f.watchers[name][w] = struct{}{}
+	f.watchers[w.topic][w] = struct{}{}
 	return true
 }
 
 func (f *feed) unsubscribe(w *watcher) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.watchers[w.resource.name.String()], w)
+	if delete(f.watchers[w.topic], w); len(f.watchers[w.topic]) == 0 {
+		delete(f.watchers, w.topic)
+	}
 }
 
 // bookmark queues for w the news that it has seen everything so far.

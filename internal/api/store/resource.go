@@ -20,6 +20,7 @@ type Options struct {
 	Codec runtime.Codec
 	// Claims, if set, names what an object holds to the exclusion of all others.
 	Claims func(runtime.Object) []string
+	Index  *Index
 }
 
 // GetRESTOptions implements generic.RESTOptionsGetter.
@@ -45,6 +46,9 @@ func (o Options) newResource(config *storagebackend.ConfigForResource, prefix st
 		return nil, nil, err
 	}
 	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, transformer: transformer, newObject: newObject, newList: newList}
+	if o.Index != nil {
+		r.index = &index{Index: *o.Index, resource: r}
+	}
 	if o.Claims != nil {
 		return claimingResource{Interface: r, claims: o.Claims}, direct.Close, nil
 	}
@@ -60,6 +64,7 @@ type resource struct {
 	codec              runtime.Codec
 	transformer        value.Transformer
 	newObject, newList func() runtime.Object
+	index              *index // nil for most
 }
 
 func (r *resource) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {

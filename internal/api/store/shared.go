@@ -29,6 +29,10 @@ func (s *Store) CatchUp(ctx context.Context) error {
 	if !s.shared {
 		return nil
 	}
+	return s.reachPresent(ctx)
+}
+
+func (s *Store) reachPresent(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	for {

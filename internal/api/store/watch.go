@@ -43,6 +43,7 @@ func newEvent(r *resource, c change) *event {
 // A watcher turns the feed's events into one client's watch.
 type watcher struct {
 	resource  *resource
+	topic     topic
 	key       string // a prefix if it ends in a slash
 	predicate storage.SelectionPredicate
 	results   chan watch.Event
@@ -63,9 +64,15 @@ func (r *resource) Watch(ctx context.Context, key string, opts storage.ListOptio
 	if err != nil {
 		return nil, err
 	}
+	about := topic{resource: r.name.String()}
+	if !opts.Recursive {
+		about.key = objectRoot + prepared
+	} else if about.value, err = r.indexedValue(ctx, opts); err != nil {
+		return nil, err
+	}
 	watchCtx, cancel := context.WithCancel(ctx)
 	w := &watcher{
-		resource: r, key: objectRoot + prepared, predicate: opts.Predicate,
+		resource: r, topic: about, key: objectRoot + prepared, predicate: opts.Predicate,
 		results: make(chan watch.Event, 16), cancel: cancel, wake: make(chan struct{}, 1),
 	}
 	var initial []watch.Event
