@@ -83,7 +83,7 @@ type Chain struct {
 // KeyPair is a certificate chain and its key, in PEM.
 type KeyPair struct {
 	Certificate string `json:"certificate"`
-	Key         string `json:"key"`
+	Key         string `json:"privateKey"` // WithoutKeys goes by this name.
 }
 
 // ServerTLS says how to terminate TLS.

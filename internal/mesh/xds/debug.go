@@ -5,10 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/wire/xdspb"
 )
 
@@ -148,9 +147,6 @@ func (w *watcher) dump(ctx context.Context) (client *xdspb.ClientConfig) {
 	return client
 }
 
-// privateKey finds one in JSON, however its PEM was written.
-var privateKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"key":"(\\.|[^"\\])*"`) })
-
 // withoutKeys keeps a gateway's private keys from those who may only ask about it.
 func withoutKeys(resource *anypb.Any) *anypb.Any {
 	routes := &xdspb.Routes{}
@@ -159,7 +155,7 @@ func withoutKeys(resource *anypb.Any) *anypb.Any {
 	} else if resource.UnmarshalTo(routes) != nil {
 		return nil
 	}
-	shown, _ := anypb.New(&xdspb.Routes{Json: privateKey().ReplaceAll(routes.Json, []byte(`"key":"(hidden)"`))}) // Bytes always encode.
+	shown, _ := anypb.New(&xdspb.Routes{Json: route.WithoutKeys(routes.Json)}) // Bytes always encode.
 	return shown
 }
 

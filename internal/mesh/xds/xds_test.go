@@ -175,7 +175,7 @@ func TestStateOfTheWorldThroughASidecar(t *testing.T) {
 func TestQuestionsStayWithinTheCallersNamespace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, dial := start(t)
-		set(t, store, "a", `{"key":"secret\"\\n","port":1}`)
+		set(t, store, "a", `{"privateKey":"secret\"\\n","port":1}`)
 		set(t, store, "b", "unwanted")
 		for _, caller := range []string{"web.shop", "db.bank"} {
 			client := NewClient(dial(caller), "proxy", []Key{{routes, "a"}}, func(Change) {}, quiet)
@@ -185,7 +185,7 @@ func TestQuestionsStayWithinTheCallersNamespace(t *testing.T) {
 			{"other.shop", "", "web.shop SYNCED"},
 			{"tool.istio-system", "", "db.bank SYNCED; web.shop SYNCED"},
 			{"other.shop", "db.bank", ""},
-			{"other.shop", "web.shop", `web.shop SYNCED; web.shop a SYNCED {"key":"(hidden)","port":1}`},
+			{"other.shop", "web.shop", `web.shop SYNCED; web.shop a SYNCED {"privateKey":"(hidden)","port":1}`},
 		} {
 			question := Syncz
 			if c.dump != "" {
