@@ -105,7 +105,7 @@ func expandFiles(dir, name, value string) error {
 type command = func(ts *testscript.TestScript, negated bool, args []string)
 
 func scriptCommands() map[string]command {
-	return map[string]command{"kubectl": program("kubectl"), "eventually": eventually, "remember": remember}
+	return map[string]command{"kubectl": program("kubectl"), "eventually": eventually, "remember": remember, "why-agrees": whyAgrees}
 }
 
 // program makes a script command of a program on PATH.

@@ -35,7 +35,7 @@ func Main(args []string) int {
 		upCommand(&where), downCommand(&where), statusCommand(&where), kubeconfigCommand(&where),
 		kubectlCommand(), imageCommand(&where), versionCommand(), serverCommand(), agentCommand(),
 		tokenCommand(&where), nodeCommand(&where), apiServerCommand(), meshCommand(&where), snapshotCommand(&where), pauseCommand(&where),
-		listCommand(), doctorCommand(&where),
+		listCommand(), doctorCommand(&where), whyCommand(&where), dashboardCommand(&where),
 	)
 	_ = root.RegisterFlagCompletionFunc("name", completeClusters) // The flag exists.
 	root.SetArgs(args)

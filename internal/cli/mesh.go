@@ -46,8 +46,7 @@ func meshCommand(where *location) *cobra.Command {
 		Short: "Install and examine the mesh, on proa or on any Kubernetes",
 		Long:  "Install and examine the mesh. The cluster is your kubeconfig's, unless --name or --data-dir gives a local one.",
 	}
-	cmd.PersistentFlags().StringVar(&cluster.kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)")
-	cmd.PersistentFlags().StringVar(&cluster.context, "context", "", "the kubeconfig's context, by `NAME` (default: the current one)")
+	cluster.bind(cmd)
 	cmd.AddCommand(meshStatusCommand(cluster), meshConfigCommand(cluster), meshInjectCommand(cluster), meshServeCommand(cluster))
 	cmd.AddCommand(meshInstallCommand(cluster), meshUninstallCommand(cluster), meshManifestCommand(), meshNodeCommand())
 	return cmd

@@ -11,6 +11,9 @@ import (
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
 
+// ErrNoEndpoint is why a connection to a Service goes nowhere.
+var ErrNoEndpoint = errors.New("the Service has no ready endpoint")
+
 var errNoWaypoint = errors.New("a policy depends on the Service's waypoint, and it has none; see its label istio.io/use-waypoint")
 
 // A way is where a connection goes next.
@@ -35,7 +38,7 @@ func (d *directory) resolve(from *workloadpb.Workload, target netip.AddrPort, en
 		}
 		chosen, ok := pick(d.backends[servicePort{w.service.Namespace + "/" + w.service.Hostname, target.Port()}], from, w.service.LoadBalancing)
 		if !ok {
-			return w, fmt.Errorf("the Service has no ready endpoint for port %d", target.Port())
+			return w, fmt.Errorf("%w for port %d", ErrNoEndpoint, target.Port())
 		}
 		w.backend = chosen
 	}

@@ -17,8 +17,18 @@ import (
 
 // handle answers a request whose Path is still its whole target.
 func (c *connection) handle(r *request) response {
+	answer := c.decide(r)
+	if r.rule != nil {
+		answer = r.filter(&r.rule.filters, r.toBackend)
+		answer.header = append(answer.header, r.verdict.Header...)
+	}
+	return answer
+}
+
+// decide judges a request and sets its rule, or else returns the refusal.
+func (c *connection) decide(r *request) response {
 	now := c.current()
-	r.HTTP, r.chain = true, now.chain
+	r.HTTP, r.chain, r.rule = true, now.chain, nil
 	kind := r.Header.Get("Content-Type")
 	r.grpc = r.http2 && (kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+"))
 	if r.chain == nil {
@@ -48,9 +58,7 @@ func (c *connection) handle(r *request) response {
 	for i := range rules {
 		if rules[i].matches(r) {
 			r.rule = &rules[i]
-			answer := r.filter(&r.rule.filters, r.toBackend)
-			answer.header = append(answer.header, r.verdict.Header...)
-			return answer
+			return response{}
 		}
 	}
 	return r.answer(http.StatusNotFound, "NR", "")

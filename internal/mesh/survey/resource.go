@@ -11,6 +11,7 @@ import (
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 	"cluster.local/proa/internal/mesh/wire/xdspb"
+	"cluster.local/proa/internal/mesh/xds"
 )
 
 // A Resource is one that a proxy holds. If it is stale, its content is no longer known.
@@ -19,6 +20,20 @@ type Resource struct {
 	Name    string          `json:"name"`
 	Version string          `json:"version"`
 	Content json.RawMessage `json:"content,omitempty"`
+
+	typeURL string
+	message proto.Message
+}
+
+// Held returns the resources that are current, as the proxy was given them.
+func (p Proxy) Held() xds.Change {
+	held := xds.Change{}
+	for _, r := range p.Resources {
+		if r.message != nil {
+			held[xds.Key{Type: r.typeURL, Name: r.Name}] = r.message
+		}
+	}
+	return held
 }
 
 func resourceOf(entry Entry, e *xdspb.ClientConfig_Entry) Resource {
@@ -30,6 +45,7 @@ func resourceOf(entry Entry, e *xdspb.ClientConfig_Entry) Resource {
 	if message == nil || e.XdsConfig == nil || proto.Unmarshal(e.XdsConfig.Value, message) != nil {
 		return resource
 	}
+	resource.typeURL, resource.message = e.TypeUrl, message
 	if routes, ok := message.(*xdspb.Routes); ok {
 		resource.Content = routes.Json
 	} else {

@@ -53,14 +53,8 @@ func New(node string, network *podnet.Network, dns []netip.Addr, shared informer
 		pods:     shared.Core().V1().Pods().Informer(), namespaces: shared.Core().V1().Namespaces().Informer(),
 		node: node, attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
 	}
-	server := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "kube-dns"}},
-		Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
-			{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
-		}}}},
-	}
 	for _, address := range dns {
-		e.dns = append(e.dns, endpoint{server, address, true}) // no policy guards it
+		e.dns = append(e.dns, endpoint{dnsServer(), address, true}) // no policy guards it
 	}
 	for _, informer := range []cache.SharedIndexInformer{e.policies, e.namespaces} {
 		changes.Watch(informer, func(metav1.Object) { e.changed.Add(true) })
@@ -71,6 +65,16 @@ func New(node string, network *podnet.Network, dns []netip.Addr, shared informer
 	}
 	changes.WatchPart(e.pods, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, func() { e.changed.Add(true) })
 	return e
+}
+
+// dnsServer is the cluster's DNS, as policies know it.
+func dnsServer() *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "kube-dns"}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
+			{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
+		}}}},
+	}
 }
 
 // addressesOf returns those that are the pod's own, for as long as they are.

@@ -47,13 +47,16 @@ func (set ruleset) withTunnels(port uint16, carried []netip.Addr) ruleset {
 }
 
 // forProxy returns the rules that can match TCP.
-func (set ruleset) forProxy() *verdict.Rules {
+func (set ruleset) forProxy() *verdict.Rules { return set.only(corev1.ProtocolTCP) }
+
+// only returns the rules that can match a protocol.
+func (set ruleset) only(protocol corev1.Protocol) *verdict.Rules {
 	convert := func(rules []rule) (converted []verdict.Rule) {
 		for _, r := range rules {
 			if r.ports.protocol == "" {
-				r.ports = ports{corev1.ProtocolTCP, 0, math.MaxUint16}
+				r.ports = ports{protocol, 0, math.MaxUint16}
 			}
-			if r.ports.protocol == corev1.ProtocolTCP {
+			if r.ports.protocol == protocol {
 				converted = append(converted, verdict.Rule{From: r.from.exported(), To: r.to.exported(), First: r.ports.first, Last: r.ports.last, Allow: r.allow})
 			}
 		}

@@ -68,6 +68,7 @@ func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, netwo
 	streams.Register(endpoints, pods)
 	pods.Stats().Register(endpoints)
 	cfg.Disk.Register(endpoints)
+	endpoints.Handle("GET /metrics/mesh", w.meshMetrics())
 	listener, err := net.Listen("tcp", fmt.Sprint(":", endpointsPort))
 	if err != nil {
 		return Node{}, err

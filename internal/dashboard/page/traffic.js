@@ -1,0 +1,81 @@
+// The view of who talks to whom: the map, and the same as a table.
+import { live } from './api.js';
+import { h } from './dom.js';
+import { bytes, rounded, whole } from './format.js';
+import { map } from './map.js';
+import { card, empty, icon, link, muted, notice, pill } from './parts.js';
+import { table } from './table.js';
+
+const mostEdges = 60;
+const activity = tally => tally.requests || tally.connections;
+
+// describe goes by the present traffic, or by all that there has been if it is idle.
+function describe(edge) {
+  const { rate, total } = edge;
+  const busy = activity(rate) > 0;
+  const now = busy ? rate : total;
+  const security = now.plain > 0 ? (now.mutual > 0 ? 'Partly plaintext' : 'Plaintext') : now.mutual > 0 ? 'Mutual TLS' : 'Unknown';
+  const part = (count, word) => (count >= 0.9 * activity(now) ? word : `${Math.ceil((100 * count) / activity(now))}% ${word}`);
+  const flow = busy ? `${rounded(activity(rate))} ${rate.requests ? 'req/s' : 'conn/s'}` : 'idle';
+  const sealed = security === 'Mutual TLS';
+  const looks =
+    now.denied > 0 ? { glyph: 'denied', tone: 'bad', label: part(now.denied, 'denied') }
+    : now.failed > 0 ? { glyph: 'failed', tone: 'bad', label: part(now.failed, 'failed') }
+    : { glyph: sealed ? 'locked' : 'unlocked', tone: sealed ? 'good' : 'warn', label: flow };
+  return { ...edge, ...looks, security, flow, ...(!busy && { tone: 'quiet' }) };
+}
+
+function edgeTable(edges, parties) {
+  const end = (title, side) => ({
+    title,
+    value: edge => parties.get(edge[side]).name,
+    cell(edge) {
+      const { row, name, namespace } = parties.get(edge[side]);
+      return [row ? link(row) : name, muted(` ${namespace}`)];
+    },
+  });
+  const number = (title, value, cell) => ({ title, class: 'number', value, cell: edge => (value(edge) ? cell(value(edge), edge) : muted('–')) });
+  const security = edge => [pill(edge.security, { 'Mutual TLS': 'good', Unknown: 'quiet' }[edge.security] ?? 'warn'), edge.waypoint && muted(' by waypoint')];
+  return table('traffic', [
+    end('From', 'from'), end('To', 'to'), { title: 'Encryption', value: edge => edge.security, cell: security },
+    number('Rate', edge => activity(edge.rate), (_, edge) => edge.flow),
+    number('Mean time', edge => edge.rate.milliseconds / edge.rate.requests || 0, n => `${rounded(n)} ms`),
+    number('Data', edge => edge.rate.bytes, n => `${bytes(n)}/s`),
+    number('Failed', edge => edge.total.failed, n => pill(whole(n), 'bad')), number('Denied', edge => edge.total.denied, n => pill(whole(n), 'bad')),
+  ], edges);
+}
+
+function legend() {
+  const key = (glyph, tone, text) => h('span', { class: tone }, icon(glyph), text);
+  return h('div', { class: 'legend' }, key('locked', 'good', 'Mutual TLS'), key('unlocked', 'warn', 'Plaintext'), key('denied', 'bad', 'Denied'),
+    key('failed', 'bad', 'Failed'), h('span', {}, 'Rates are of the last 30 s; grey is idle'));
+}
+
+export function traffic(shown, all) {
+  const { value, error } = live('traffic');
+  if (!value) return error ? notice(error.message) : card('', empty('traffic', 'Reading the proxies…'));
+  const rows = new Map([...all.pods, ...all.workloads].map(row => [`${row.namespace}/${row.name}`, row]));
+  const parties = new Map();
+  const enter = (party, nameless) => {
+    const name = party.name || nameless;
+    const id = `${party.namespace}/${name}${party.service ? '/service' : ''}`;
+    parties.set(id, { ...party, name, row: rows.get(id) });
+    return id;
+  };
+  const edges = value.edges.filter(edge => shown.has(edge.from) || shown.has(edge.to))
+    .map(edge => describe({ ...edge, from: enter(edge.from, 'Unknown'), to: enter(edge.to, 'Outside') }));
+  const notices = [error?.message, ...value.missing].filter(Boolean).map(text => notice(text));
+  if (!edges.length) {
+    return [notices, card('', value.proxies
+      ? empty('traffic', 'No traffic to show', 'The map fills in as these pods talk.')
+      : empty('traffic', 'No pod is in the mesh', 'To see who talks to whom, run `kubectl label namespace NAME istio.io/dataplane-mode=ambient`'))];
+  }
+  const pressing = edges.toSorted((a, b) => (b.tone === 'bad') - (a.tone === 'bad') || activity(b.rate) - activity(a.rate));
+  const drawn = new Set(pressing.slice(0, mostEdges));
+  return [
+    notices,
+    edges.length > mostEdges && notice(`The map has ${mostEdges} of ${whole(edges.length)} connections: the troubled and the busiest. Choose a namespace, or filter.`, 'quiet'),
+    card('', h('div', { class: 'canvas' }, map(edges.filter(edge => drawn.has(edge)), parties)), legend()),
+    card('', edgeTable(edges, parties)),
+  ];
+}
