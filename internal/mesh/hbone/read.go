@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -34,8 +35,16 @@ func (s *Session) read() error {
 			s.withStream(broken.StreamID, func(stream *Stream) { stream.failLocked(broken) })
 			s.writeSoon(func() error { return s.writer.WriteRSTStream(broken.StreamID, broken.Code) })
 		} else if err != nil {
+			s.complain(err)
 			return err
 		}
+	}
+}
+
+// complain tells the peer of its error, if it reads within a moment.
+func (s *Session) complain(err error) {
+	if code, ok := errors.AsType[http2.ConnectionError](err); ok && s.transport.SetWriteDeadline(time.Now().Add(drainedTimeout)) == nil {
+		_ = s.write(func() error { return s.writer.WriteGoAway(s.lastAccepted, http2.ErrCode(code), nil) }) // the session ends anyway
 	}
 }
 
@@ -74,6 +83,9 @@ func (s *Session) passOn(id uint32, payload *pump.Buffer) {
 
 // readData passes the framer by, to decrypt into the buffer that is queued.
 func (s *Session) readData(header http2.FrameHeader) (err error) {
+	if header.StreamID == 0 {
+		return errProtocol
+	}
 	payload := pump.Take()
 	payload.N = int(header.Length)
 	if _, err := io.ReadFull(s.tls, payload.Data[:payload.N]); err != nil {
@@ -121,17 +133,14 @@ func (s *Session) readControl(header http2.FrameHeader) error {
 		if s.handle != nil && f.StreamID > s.lastAccepted {
 			return s.onRequest(f)
 		}
-		s.withStream(f.StreamID, func(stream *Stream) {
-			if status, _ := strconv.Atoi(f.PseudoValue("status")); stream.status == 0 && status >= http.StatusOK {
-				stream.status = status
-			}
-			stream.peerDone = stream.peerDone || f.StreamEnded()
-		})
+		return s.onHeaders(f)
 	case *http2.WindowUpdateFrame:
 		return s.onWindowUpdate(f)
 	case *http2.RSTStreamFrame:
 		s.withStream(f.StreamID, func(stream *Stream) {
-			stream.reset = true
+			if stream.reset = true; f.ErrCode == http2.ErrCodeRefusedStream {
+				stream.failLocked(errFull)
+			}
 			stream.failLocked(fmt.Errorf("reset by the peer's proxy: %s", f.ErrCode))
 		})
 	case *http2.SettingsFrame:
@@ -146,6 +155,21 @@ func (s *Session) readControl(header http2.FrameHeader) error {
 		return errProtocol
 	}
 	return nil
+}
+
+// onHeaders takes an answer. A tunnel has no other headers, and no trailers.
+func (s *Session) onHeaders(f *http2.MetaHeadersFrame) (err error) {
+	s.withStream(f.StreamID, func(stream *Stream) {
+		if s.handle != nil || stream.connected() {
+			err = http2.StreamError{StreamID: f.StreamID, Code: http2.ErrCodeProtocol}
+			return
+		}
+		if status, _ := strconv.Atoi(f.PseudoValue("status")); stream.status == 0 && status >= http.StatusOK {
+			stream.status = status
+		}
+		stream.peerDone = stream.peerDone || f.StreamEnded()
+	})
+	return err
 }
 
 func (s *Session) onRequest(f *http2.MetaHeadersFrame) error {
@@ -163,12 +187,16 @@ func (s *Session) onRequest(f *http2.MetaHeadersFrame) error {
 	stream := s.newStream(f.StreamID)
 	stream.Authority, stream.peerDone = f.PseudoValue("authority"), f.StreamEnded()
 	isConnect := f.PseudoValue("method") == http.MethodConnect && !f.Truncated
+	malformed := stream.Authority == "" || f.PseudoValue("scheme")+f.PseudoValue("path")+f.PseudoValue("protocol") != ""
 	s.handlers.Go(func() {
 		defer stream.Close()
-		if isConnect {
-			s.handle(stream)
-		} else {
+		switch {
+		case !isConnect:
 			stream.Refuse(http.StatusMethodNotAllowed)
+		case malformed:
+			stream.Refuse(http.StatusBadRequest)
+		default:
+			s.handle(stream)
 		}
 	})
 	return nil
@@ -230,7 +258,7 @@ func (s *Session) onGoAway(lastHandled uint32) {
 	s.awaitIdleLocked()
 	for id, stream := range s.streams {
 		if s.handle == nil && id > lastHandled {
-			stream.failLocked(errors.New("the peer's proxy is going away"))
+			stream.failLocked(fmt.Errorf("the peer's proxy is going away: %w", errFull))
 		}
 	}
 }

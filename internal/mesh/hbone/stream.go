@@ -19,7 +19,7 @@ import (
 	"cluster.local/proa/internal/mesh/pump"
 )
 
-// errFull means that a session takes no more streams.
+// errFull means that a session takes no more streams. The peer has not acted on the request, so another session may be asked.
 var errFull = errors.New("the tunnel takes no more connections")
 
 // A Refusal is the status with which a peer turned a connection down.
@@ -97,14 +97,17 @@ func (st *Stream) awaitAnswer(ctx context.Context) error {
 	for st.status == 0 && st.err == nil {
 		st.changed.Wait()
 	}
-	switch st.status {
-	case 0:
+	switch {
+	case st.status == 0:
 		return st.err
-	case http.StatusOK:
+	case st.connected():
 		return nil
 	}
 	return Refusal(st.status)
 }
+
+// connected needs the lock. Any status of success opens a tunnel.
+func (st *Stream) connected() bool { return st.status/100 == 2 }
 
 // Peer returns the certificate that the other side proved.
 func (st *Stream) Peer() *x509.Certificate {
