@@ -130,20 +130,26 @@ func (w *watcher) receiveDelta() (err error) {
 			return
 		}
 		if sub.unshare(); sub.held == nil {
-			sub.held, sub.changed = map[string]string{}, nil
+			sub.held = map[string]string{}
+			for _, name := range sub.changedNames() { // whose removal may still be owed
+				sub.held[name] = ""
+			}
+			sub.changed = nil
 		}
 		sub.names = slices.DeleteFunc(sortedSet(append(sub.names, added...)), func(name string) bool {
 			_, found := slices.BinarySearch(dropped, name)
 			return found
 		})
-		sub.all = (sub.all || first && len(added) == 0 || slices.Contains(added, "*")) && !slices.Contains(dropped, "*")
+		sub.all = (sub.all || first && len(added)+len(dropped) == 0 || slices.Contains(added, "*")) && !slices.Contains(dropped, "*")
 		for _, name := range added {
 			if name != "*" && (!first || sub.held[name] == "") {
 				sub.held[name] = "" // which draws the resource, or word that there is none
 			}
 		}
 		for _, name := range dropped {
-			delete(sub.held, name)
+			if sub.held[name] = ""; !sub.all { // Under a wildcard, the client must hear whether to keep it.
+				delete(sub.held, name)
+			}
 		}
 		err = w.ask(sub)
 	})
