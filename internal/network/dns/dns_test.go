@@ -29,7 +29,7 @@ func alias(name, target string) *corev1.Service {
 }
 
 // start returns a pod of a node whose first upstream server is dead. The second
-// knows example.test, and fails for all else.
+// knows example.test, denies gone.test, and fails for all else.
 func start(t *testing.T, objects ...runtime.Object) nettest.Host {
 	socket, err := net.ListenPacket("udp4", "127.0.0.54:53")
 	nettest.Must(t, err)
@@ -37,9 +37,15 @@ func start(t *testing.T, objects ...runtime.Object) nettest.Host {
 	go func() {
 		_ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 			reply := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
-			if query.Question[0].Name == "example.test." {
-				record, _ := dns.NewRR("example.test. A 192.0.2.7")
-				reply.Rcode, reply.Answer = dns.RcodeSuccess, []dns.RR{record}
+			record, _ := dns.NewRR("example.test. A 192.0.2.7")
+			soa, _ := dns.NewRR("test. SOA ns.test. root.test. 1 1 1 1 7")
+			switch name := query.Question[0].Name; {
+			case !query.RecursionDesired:
+				reply.Rcode, reply.Ns = dns.RcodeSuccess, []dns.RR{soa}
+			case name == "example.test.", name == "confused.test.":
+				reply.Rcode, reply.Answer, reply.Question[0].Name = dns.RcodeSuccess, []dns.RR{record}, "example.test."
+			case name == "gone.test.":
+				reply.Rcode, reply.Ns = dns.RcodeNameError, []dns.RR{soa}
 			}
 			_ = w.WriteMsg(reply)
 		}))
@@ -57,10 +63,14 @@ func start(t *testing.T, objects ...runtime.Object) nettest.Host {
 }
 
 func query(t *testing.T, from nettest.Host, network, name string, kind uint16) *dns.Msg {
+	return exchange(t, from, network, new(dns.Msg).SetQuestion(name, kind))
+}
+
+func exchange(t *testing.T, from nettest.Host, network string, query *dns.Msg) *dns.Msg {
 	conn, err := from.Dial(network, "10.96.0.10:53")
 	nettest.Must(t, err)
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: nettest.Patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind), &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: nettest.Patience}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
 	nettest.Must(t, err)
 	return reply
 }
@@ -74,7 +84,8 @@ func TestAnswers(t *testing.T) {
 	both.Spec.ClusterIPs = []string{"10.96.1.2", "fd00::2"}
 	six, _ := dns.ReverseAddr("fd00::2")
 	pod := start(t, both, nettest.Service("ns", "web", "10.96.1.1"), nettest.Service("ns", "db", "None"), members, nettest.Service("ns", "idle", "None"),
-		alias("out", "example.test"), alias("in", "web.ns.svc.cluster.local"), alias("loop", "loop.ns.svc.cluster.local"))
+		alias("out", "example.test"), alias("gone", "gone.test"), alias("failing", "other.test"),
+		alias("in", "web.ns.svc.cluster.local"), alias("loop", "loop.ns.svc.cluster.local"))
 
 	const ns = ".ns.svc.cluster.local."
 	for _, c := range []struct {
@@ -113,6 +124,10 @@ func TestAnswers(t *testing.T) {
 		{"loop" + ns, dns.TypeA, "SERVFAIL"},
 		{"example.test.", dns.TypeA, "NOERROR 192.0.2.7"},
 		{"other.test.", dns.TypeA, "SERVFAIL"},
+		{"confused.test.", dns.TypeA, "SERVFAIL"},
+		{"gone" + ns, dns.TypeA, "NXDOMAIN gone.test."},
+		{"failing" + ns, dns.TypeA, "SERVFAIL other.test."},
+		{"cluster.local.", dns.TypeAXFR, "REFUSED"},
 	} {
 		reply := query(t, pod, "udp", c.name, c.kind)
 		var data []string
@@ -137,5 +152,30 @@ func TestALargeAnswerMovesToTCP(t *testing.T) {
 	}
 	if got := len(query(t, pod, "tcp", "big.ns.svc.cluster.local.", dns.TypeA).Answer); got != len(addresses) {
 		t.Errorf("got %d addresses over TCP, want %d", got, len(addresses))
+	}
+}
+
+func TestUnusualQueries(t *testing.T) {
+	pod := start(t, nettest.Service("ns", "web", "10.96.1.1"))
+	ask := func(name string, change func(*dns.Msg)) *dns.Msg {
+		query := new(dns.Msg).SetQuestion(name, dns.TypeA).SetEdns0(4096, true)
+		change(query)
+		return exchange(t, pod, "udp", query)
+	}
+	const web = "web.ns.svc.cluster.local."
+	if reply := ask(web, func(*dns.Msg) {}); len(reply.Answer) != 1 || !reply.IsEdns0().Do() {
+		t.Errorf("the DO bit is not repeated: %s", reply)
+	}
+	if reply := ask(web, func(q *dns.Msg) { q.IsEdns0().SetVersion(1) }); reply.Rcode != dns.RcodeBadVers || reply.IsEdns0().Version() != 0 {
+		t.Errorf("for a later EDNS: %s", reply)
+	}
+	if reply := ask(web, func(q *dns.Msg) { q.Question[0].Qclass = dns.ClassCHAOS }); reply.Rcode != dns.RcodeRefused {
+		t.Errorf("for another class: %s", reply)
+	}
+	// An empty answer to the first would be remembered for the second.
+	for _, recursive := range []bool{false, true} {
+		if reply := ask("example.test.", func(q *dns.Msg) { q.RecursionDesired = recursive }); len(reply.Answer) != 1 || reply.RecursionDesired != recursive {
+			t.Errorf("with recursion %t: %s", recursive, reply)
+		}
 	}
 }

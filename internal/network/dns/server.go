@@ -109,30 +109,47 @@ func (s *Server) serve(ctx context.Context, server *dns.Server) error {
 }
 
 func (s *Server) answer(ctx context.Context, network string, query *dns.Msg) *dns.Msg {
-	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
-		return new(dns.Msg).SetRcode(query, dns.RcodeNotImplemented)
+	if code := objection(query); code != dns.RcodeSuccess {
+		return new(dns.Msg).SetRcode(query, code)
 	}
 	reply, open := s.zone.answer(query)
 	if open == "" {
 		return reply
 	}
 	// The question, or the end of a chain of aliases, lies outside the cluster.
-	onward := query.Copy()
-	onward.Question[0].Name = open
+	// The reply is remembered for all, so no client's options or wish for no recursion go with it.
+	onward := new(dns.Msg).SetQuestion(open, query.Question[0].Qtype)
+	onward.CheckingDisabled, onward.AuthenticatedData = query.CheckingDisabled, query.AuthenticatedData
+	if edns := query.IsEdns0(); edns != nil {
+		onward.SetEdns0(maxUDPSize, edns.Do())
+	}
 	outside, err := s.cache.recall(onward, time.Now(), func() (*dns.Msg, error) { return s.upstream.exchange(ctx, network, onward) })
 	if err != nil {
 		s.log.Debug("upstream DNS failed", "name", open, "err", err)
-		if len(reply.Answer) == 0 {
-			reply.Rcode = dns.RcodeServerFailure
-		}
+		reply.Rcode = dns.RcodeServerFailure
 		return reply
 	}
 	if len(reply.Answer) == 0 {
-		outside.Id, outside.Question = query.Id, query.Question
+		outside.Id, outside.Question, outside.RecursionDesired = query.Id, query.Question, query.RecursionDesired
 		return outside
 	}
 	reply.Answer, reply.Truncated = append(reply.Answer, outside.Answer...), outside.Truncated
+	reply.Rcode, reply.Ns = outside.Rcode, outside.Ns // A chain has the fate of its last name.
 	return reply
+}
+
+// objection returns the code for a query that is not served.
+func objection(query *dns.Msg) int {
+	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
+		return dns.RcodeNotImplemented
+	}
+	switch q, edns := query.Question[0], query.IsEdns0(); {
+	case edns != nil && edns.Version() > 0:
+		return dns.RcodeBadVers
+	case q.Qclass != dns.ClassINET && q.Qclass != dns.ClassANY, q.Qtype == dns.TypeAXFR, q.Qtype == dns.TypeIXFR:
+		return dns.RcodeRefused
+	}
+	return dns.RcodeSuccess
 }
 
 // fit trims a reply to what the client can receive.
@@ -141,7 +158,7 @@ func fit(reply, query *dns.Msg, network string) *dns.Msg {
 	if edns := query.IsEdns0(); edns != nil {
 		size = min(int(edns.UDPSize()), maxUDPSize)
 		if reply.IsEdns0() == nil {
-			reply.SetEdns0(maxUDPSize, false)
+			reply.SetEdns0(maxUDPSize, edns.Do())
 		}
 	}
 	if network == "tcp" {

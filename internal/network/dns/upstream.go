@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -69,6 +70,7 @@ func (u *upstream) exchange(ctx context.Context, network string, query *dns.Msg)
 	return reply, err
 }
 
+// ask takes no answer to another question. A server may leave the question out of a complaint.
 func ask(ctx context.Context, client *dns.Client, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
 	conn, err := client.DialContext(ctx, server.String())
 	if err != nil {
@@ -77,5 +79,14 @@ func ask(ctx context.Context, client *dns.Client, server netip.AddrPort, query *
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
-	return reply, err
+	if err != nil {
+		return nil, err
+	}
+	same := func(a, b dns.Question) bool {
+		return strings.EqualFold(a.Name, b.Name) && a.Qtype == b.Qtype && a.Qclass == b.Qclass
+	}
+	if !slices.EqualFunc(reply.Question, query.Question, same) && len(reply.Question)+len(recordsOf(reply)) > 0 {
+		return nil, fmt.Errorf("%s answered another question", server)
+	}
+	return reply, nil
 }
