@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build image dist test-dist demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build image dist test-dist test-dashboard demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-capacity bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -45,6 +45,12 @@ test: test-programs
 test-programs: build
 	go build -ldflags='-s -w' -o bin/ ./examples/hello ./e2e/tester ./e2e/csidriver
 	scripts/fetch-test-programs bin/tools
+
+# The dashboard in Chromium. Its pictures are left in bin/screenshots.
+test-dashboard: test-programs
+	command -v chromium || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qqy --no-install-recommends chromium fonts-inter; }
+	mkdir -p bin/screenshots
+	$(GO_TEST) ./e2e -run TestDashboard -browser chromium -screenshots $(BIN)/screenshots
 
 lint: bin/golangci-lint
 	bin/golangci-lint run ./...
@@ -111,6 +117,11 @@ bench-density: test-programs
 # 10,000 pods on 500 nodes, beside upstream's controller manager and scheduler.
 bench-scale: build
 	$(SUDO) env "PATH=$(TEST_PATH)" bench/scale $(BIN)
+
+# One server with 100 and with 1,000 nodes, and 30 pods on each.
+bench-capacity: build
+	go build -o bin/ ./bench/capacity
+	$(SUDO) env "PATH=$(TEST_PATH)" unshare --net bin/capacity $(BIN) $(NODES)
 
 # An endpoint's change to its first packet at 5,000 Services, beside kube-proxy.
 bench-endpoints: build

@@ -1,7 +1,7 @@
 // Arranges a directed graph in columns, callers to the left of whom they call.
 
 export const box = { width: 156, height: 52 };
-const gap = { x: 128, y: 34 };
+const gap = { x: 196, y: 36 };
 const margin = 28;
 const mean = numbers => numbers.reduce((a, b) => a + b, 0) / numbers.length;
 

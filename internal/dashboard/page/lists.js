@@ -3,7 +3,7 @@ import { live } from './api.js';
 import { h } from './dom.js';
 import { age, bytes, cores } from './format.js';
 import { card, link, load, muted, pill, status } from './parts.js';
-import { table } from './table.js';
+import { compare, table } from './table.js';
 
 export const usage = () => live('usage', {}, 5).value ?? {};
 const dash = () => muted('–');
@@ -20,7 +20,7 @@ const message = { title: 'Message', class: 'prose', value: row => row.message ??
 const object = { title: 'Object', value: row => row.name, cell: row => [muted(`${row.kind} `), link(row)] };
 
 // What is unwell comes first.
-const byHealth = rows => rows.toSorted((a, b) => a.healthy - b.healthy || (`${a.namespace} ${a.name}` < `${b.namespace} ${b.name}` ? -1 : 1));
+const byHealth = rows => rows.toSorted((a, b) => a.healthy - b.healthy || compare(a.namespace, b.namespace) || compare(a.name, b.name));
 
 export function workloads(shown) {
   const images = { title: 'Images', value: row => row.images.join(', '), cell: row => h('code', { class: 'muted' }, row.images.join(', ')) };

@@ -1,10 +1,11 @@
-// The first view: the cluster's figures, and the cause of each thing that is unwell.
+// The first view: the cluster's figures, the cause of each thing that is unwell, and the map.
 import { about, live } from './api.js';
 import { h } from './dom.js';
 import { bytes, cores, whole } from './format.js';
 import { usage, warningTable } from './lists.js';
 import { bar, card, empty, load, muted, sentence, status } from './parts.js';
 import { href, hrefOf, idOf } from './place.js';
+import { smallMap } from './traffic.js';
 
 const mostTroubles = 6;
 const mostWarnings = 6;
@@ -23,7 +24,7 @@ function resource(title, field, spell, nodes) {
   const measured = nodes.filter(node => used[node.name]);
   const sum = amount => measured.reduce((total, node) => total + amount(node), 0);
   const capacity = sum(node => node.capacity[field]);
-  const share = sum(node => used[node.name][field]) / capacity;
+  const share = Math.min(1, sum(node => used[node.name][field]) / capacity); // A short sample can overshoot.
   return figure('nodes', title, capacity ? `${Math.round(100 * share)}%` : '–', capacity ? `of ${spell(capacity)}` : 'no figures', load(share));
 }
 
@@ -34,7 +35,7 @@ function trouble(row) {
     h('p', {}, error?.message ?? (value ? sentence(value.cause) : muted('Looking for the cause…'))));
 }
 
-export function overview(shown) {
+export function overview(shown, all) {
   // A pod's workload speaks for it.
   const listed = new Set(shown.workloads.map(idOf));
   const alone = shown.pods.filter(pod => !listed.has(pod.owner?.replace('/', `/${pod.namespace}/`)));
@@ -46,6 +47,7 @@ export function overview(shown) {
     card('Needs attention',
       troubles.length ? troubles.slice(0, mostTroubles).map(trouble) : empty('well', 'All is well', 'Every workload, pod and node shown is healthy.', 'good'),
       troubles.length > mostTroubles && h('div', { class: 'pager' }, `${whole(troubles.length - mostTroubles)} more are at the top of their lists`)),
+    smallMap(shown, all),
     warnings.length > 0 && card('Latest warnings', warningTable(warnings)),
   ];
 }

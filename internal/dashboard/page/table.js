@@ -6,7 +6,7 @@ import { icon, empty } from './parts.js';
 const pageSize = 50;
 const settings = new Map();
 const collator = new Intl.Collator('en', { numeric: true });
-const compare = (a, b) => (typeof a === 'string' ? collator.compare(a, b) : a - b);
+export const compare = (a, b) => (typeof a === 'string' ? collator.compare(a, b) : a - b);
 
 export function rewind() {
   for (const set of settings.values()) set.page = 0;

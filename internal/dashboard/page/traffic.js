@@ -35,13 +35,15 @@ function edgeTable(edges, parties) {
     },
   });
   const number = (title, value, cell) => ({ title, class: 'number', value, cell: edge => (value(edge) ? cell(value(edge), edge) : muted('–')) });
+  // What has stopped happening is no longer red.
+  const count = (title, field) => number(title, edge => edge.total[field], (n, edge) => pill(whole(n), edge.rate[field] > 0 ? 'bad' : 'quiet'));
   const security = edge => [pill(edge.security, { 'Mutual TLS': 'good', Unknown: 'quiet' }[edge.security] ?? 'warn'), edge.waypoint && muted(' by waypoint')];
   return table('traffic', [
     end('From', 'from'), end('To', 'to'), { title: 'Encryption', value: edge => edge.security, cell: security },
     number('Rate', edge => activity(edge.rate), (_, edge) => edge.flow),
     number('Mean time', edge => edge.rate.milliseconds / edge.rate.requests || 0, n => `${rounded(n)} ms`),
     number('Data', edge => edge.rate.bytes, n => `${bytes(n)}/s`),
-    number('Failed', edge => edge.total.failed, n => pill(whole(n), 'bad')), number('Denied', edge => edge.total.denied, n => pill(whole(n), 'bad')),
+    count('Failed', 'failed'), count('Denied', 'denied'),
   ], edges);
 }
 
@@ -51,9 +53,7 @@ function legend() {
     key('failed', 'bad', 'Failed'), h('span', {}, 'Rates are of the last 30 s; grey is idle'));
 }
 
-export function traffic(shown, all) {
-  const { value, error } = live('traffic');
-  if (!value) return error ? notice(error.message) : card('', empty('traffic', 'Reading the proxies…'));
+function graphOf(reading, shown, all) {
   const rows = new Map([...all.pods, ...all.workloads].map(row => [`${row.namespace}/${row.name}`, row]));
   const parties = new Map();
   const enter = (party, nameless) => {
@@ -62,20 +62,38 @@ export function traffic(shown, all) {
     parties.set(id, { ...party, name, row: rows.get(id) });
     return id;
   };
-  const edges = value.edges.filter(edge => shown.has(edge.from) || shown.has(edge.to))
+  const edges = reading.edges.filter(edge => shown.has(edge.from) || shown.has(edge.to))
     .map(edge => describe({ ...edge, from: enter(edge.from, 'Unknown'), to: enter(edge.to, 'Outside') }));
+  return { edges, parties };
+}
+
+function mapCard({ edges, parties }) {
+  const pressing = edges.toSorted((a, b) => (b.tone === 'bad') - (a.tone === 'bad') || activity(b.rate) - activity(a.rate));
+  const drawn = new Set(pressing.slice(0, mostEdges));
+  return card('', h('div', { class: 'canvas' }, map(edges.filter(edge => drawn.has(edge)), parties)), legend());
+}
+
+// smallMap is for the overview, which has no room for a large one.
+export function smallMap(shown, all) {
+  const { value } = live('traffic');
+  const graph = value && graphOf(value, shown, all);
+  return graph?.edges.length > 0 && graph.edges.length <= mostEdges / 4 && mapCard(graph);
+}
+
+export function traffic(shown, all) {
+  const { value, error } = live('traffic');
+  if (!value) return error ? notice(error.message) : card('', empty('traffic', 'Reading the proxies…'));
+  const { edges, parties } = graphOf(value, shown, all);
   const notices = [error?.message, ...value.missing].filter(Boolean).map(text => notice(text));
   if (!edges.length) {
     return [notices, card('', value.proxies
       ? empty('traffic', 'No traffic to show', 'The map fills in as these pods talk.')
       : empty('traffic', 'No pod is in the mesh', 'To see who talks to whom, run `kubectl label namespace NAME istio.io/dataplane-mode=ambient`'))];
   }
-  const pressing = edges.toSorted((a, b) => (b.tone === 'bad') - (a.tone === 'bad') || activity(b.rate) - activity(a.rate));
-  const drawn = new Set(pressing.slice(0, mostEdges));
   return [
     notices,
     edges.length > mostEdges && notice(`The map has ${mostEdges} of ${whole(edges.length)} connections: the troubled and the busiest. Choose a namespace, or filter.`, 'quiet'),
-    card('', h('div', { class: 'canvas' }, map(edges.filter(edge => drawn.has(edge)), parties)), legend()),
+    mapCard({ edges, parties }),
     card('', edgeTable(edges, parties)),
   ];
 }
