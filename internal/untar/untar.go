@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -23,6 +25,8 @@ const (
 	opaqueMarker   = ".wh..wh..opq"
 	// XattrRecord begins the name of a PAX record that holds an extended attribute.
 	XattrRecord = "SCHILY.xattr."
+	// impliedTime marks a folder that has no entry, and so no time of its own. No tool writes it, as some do 0 and 1.
+	impliedTime = 86399
 )
 
 // unpacker writes below root, which nothing else may touch meanwhile.
@@ -31,6 +35,7 @@ type unpacker struct {
 	root     string
 	buf      []byte
 	verbatim bool
+	implied  *[]string // the folders that were made without an entry
 }
 
 // Layer extracts an image's layer, with whiteouts in overlayfs's form.
@@ -47,20 +52,31 @@ func Verbatim(root string, archive *tar.Reader) error {
 }
 
 func (u unpacker) unpack(archive *tar.Reader) error {
-	u.buf = make([]byte, 256<<10)
+	u.buf, u.implied = make([]byte, 256<<10), new([]string)
 	var dirs []*tar.Header
-	for {
+	for budget := (Budget{Dir: u.root}); ; {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return fmt.Errorf("read its archive: %w", err)
 		}
-		if err := u.extract(h, archive); err != nil {
-			return fmt.Errorf("unpack %q: %w", h.Name, err)
+		if !u.verbatim { // A node's own files may be sparse, and larger than its disk.
+			err = budget.Admit(h)
+		}
+		if err == nil {
+			err = u.extract(h, archive)
+		}
+		if err != nil {
+			return fmt.Errorf("unpack %.300q: %w", h.Name, err)
 		}
 		if h.Typeflag == tar.TypeDir {
-			dirs = append(dirs, h)
+			dirs = append(dirs, &tar.Header{Name: strings.Clone(h.Name), ModTime: h.ModTime}) // and not its records
+		}
+	}
+	for _, dir := range *u.implied {
+		if target, err := u.locate(strings.TrimPrefix(dir, u.root)); err == nil && target == dir {
+			_ = setTimes(target, &tar.Header{ModTime: time.Unix(impliedTime, 0)}) // a later entry may have removed it
 		}
 	}
 	for _, h := range dirs { // filling a folder changed its time
@@ -92,7 +108,7 @@ func (u unpacker) extract(h *tar.Header, content io.Reader) error {
 		return nil
 	}
 	parent := filepath.Dir(target)
-	if err := makeParents(parent); err != nil {
+	if err := u.makeParents(parent); err != nil {
 		return err
 	}
 	if base := filepath.Base(target); !u.verbatim && strings.HasPrefix(base, whiteoutPrefix) {
@@ -108,17 +124,32 @@ func (u unpacker) extract(h *tar.Header, content io.Reader) error {
 }
 
 // makeParents is MkdirAll with a mode that the umask does not narrow.
-func makeParents(dir string) error {
-	if _, err := os.Lstat(dir); err == nil {
-		return nil
+func (u unpacker) makeParents(dir string) error {
+	var old unix.Stat_t
+	if unix.Lstat(dir, &old) == nil {
+		if old.Mode&unix.S_IFMT != unix.S_IFCHR || old.Rdev != 0 {
+			return nil
+		}
+		// A whiteout hides only what is below this layer.
+		return errors.Join(u.create(dir, &tar.Header{Typeflag: tar.TypeDir}, nil), os.Chmod(dir, 0o755))
 	}
-	if err := makeParents(filepath.Dir(dir)); err != nil {
+	if err := u.makeParents(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
+	*u.implied = append(*u.implied, dir)
 	return os.Chmod(dir, 0o755)
+}
+
+// Implied reports whether a folder was made only to hold what an archive put in it.
+func Implied(dir fs.FileInfo) bool { return dir.ModTime().Unix() == impliedTime }
+
+// Opaque reports whether a layer's folder hides what lower layers have in it.
+func Opaque(dir string) bool {
+	_, err := unix.Lgetxattr(dir, overlayAttributes()+"opaque", nil)
+	return err == nil
 }
 
 // whiteout hides what lower layers have; it never removes what this layer has.

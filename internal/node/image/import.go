@@ -11,21 +11,22 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"cluster.local/proa/internal/untar"
 )
 
 const (
 	fullNameAnnotation = "io.containerd.image.name"
 	refNameAnnotation  = "org.opencontainers.image.ref.name"
 
-	maxDocument = 8 << 20 // bytes in a manifest or configuration
-	maxNesting  = 4       // links to links, and indexes of indexes
+	maxDocument  = 8 << 20  // bytes in a manifest or configuration
+	allDocuments = 64 << 20 // in one archive, however often it names each
+	maxNesting   = 4        // links to links, and indexes of indexes
 )
-
-var errOtherPlatform = errors.New("the archive has no image for linux/" + runtime.GOARCH)
 
 // Import adds the images in an OCI or `docker save` archive, which may be
 // compressed, and returns their names. It adds all of them or none.
@@ -64,6 +65,7 @@ func (s *Store) load(ctx context.Context, r io.Reader, imported bool) (names []s
 type archive struct {
 	content *os.File
 	members map[string]member
+	held    int64 // bytes of documents read
 }
 
 type member struct {
@@ -92,6 +94,7 @@ func spool(r io.Reader, file string) (*archive, error) {
 }
 
 func (a *archive) fill(stream *tar.Reader) error {
+	budget := untar.Budget{Dir: a.content.Name()}
 	for offset := int64(0); ; {
 		h, err := stream.Next()
 		switch {
@@ -101,6 +104,9 @@ func (a *archive) fill(stream *tar.Reader) error {
 			return errors.New("it is not a tar file, plain or compressed with gzip or zstd")
 		case err != nil:
 			return fmt.Errorf("it is damaged or cut short: %w", err)
+		}
+		if err := budget.Admit(h); err != nil {
+			return err
 		}
 		name := path.Join("/", h.Name)
 		switch h.Typeflag {
@@ -160,6 +166,8 @@ func (a *archive) read(name string) ([]byte, error) {
 	}
 	if r.Size() > maxDocument {
 		return nil, fmt.Errorf("%s is larger than %d MiB", name, maxDocument>>20)
+	} else if a.held += r.Size(); a.held > allDocuments {
+		return nil, fmt.Errorf("its manifests and configurations come to more than %d MiB", allDocuments>>20)
 	}
 	return io.ReadAll(r)
 }
@@ -229,9 +237,13 @@ func (a *archive) ociSources() ([]source, error) {
 	}
 	var sources []source
 	var skipped error
-	for _, d := range index.Manifests {
+	if slices.ContainsFunc(index.Manifests, func(d v1.Descriptor) bool { return !runsHere(d.Platform) }) {
+		skipped = errOtherPlatform
+	}
+	taken := map[string]bool{"": true}
+	for _, d := range candidates(index.Manifests) {
 		name := annotatedName(d.Annotations)
-		if name == "" {
+		if taken[name] {
 			continue
 		}
 		manifest, err := a.manifest(d, 0)
@@ -240,7 +252,11 @@ func (a *archive) ociSources() ([]source, error) {
 			continue
 		} else if err != nil {
 			return nil, err
+		} else if err := requireImage(&manifest); err != nil {
+			skipped = fmt.Errorf("%s: %w", name, err)
+			continue
 		}
+		taken[name] = true
 		layers := make([]string, len(manifest.Layers))
 		for i, layer := range manifest.Layers {
 			layers[i] = blobPath(layer)
@@ -271,7 +287,7 @@ func annotatedName(annotations map[string]string) string {
 
 // manifest follows a descriptor, through any indexes, to this platform's manifest.
 func (a *archive) manifest(d v1.Descriptor, depth int) (v1.Manifest, error) {
-	if !runsHere(d.Platform) || depth > maxNesting {
+	if depth > maxNesting {
 		return v1.Manifest{}, errOtherPlatform
 	}
 	if !d.MediaType.IsIndex() {
@@ -281,8 +297,8 @@ func (a *archive) manifest(d v1.Descriptor, depth int) (v1.Manifest, error) {
 	if err != nil {
 		return v1.Manifest{}, err
 	}
-	for _, child := range index.Manifests {
-		if runsHere(child.Platform) && a.has(blobPath(child)) {
+	for _, child := range candidates(index.Manifests) {
+		if a.has(blobPath(child)) {
 			return a.manifest(child, depth+1)
 		}
 	}

@@ -30,6 +30,9 @@ import (
 const (
 	parallelLayers = 4
 	parallelSyncs  = 32
+	maxPadding     = 64 << 20  // bytes after a layer's last entry
+	maxWindow      = 128 << 20 // of zstd, as `zstd --long` has it
+	maxLayers      = 480       // overlayfs takes 500, and some are ours
 )
 
 // source is an image on its way in, from an archive or a registry.
@@ -59,21 +62,29 @@ func (s *Store) withScratch(f func(scratch string) error) error {
 
 // ingest unpacks the layers of src that the store lacks, and describes the image.
 func (s *Store) ingest(ctx context.Context, scratch string, src source) (Image, error) {
-	var file v1.ConfigFile
+	var file struct { // Whatever else it holds must cause no error.
+		OS, Architecture string
+		Config           Config
+		RootFS           struct {
+			Type    string
+			DiffIDs []v1.Hash `json:"diff_ids"`
+		}
+	}
 	if err := json.Unmarshal(src.config, &file); err != nil {
 		return Image{}, fmt.Errorf("read its configuration: %w", err)
 	}
-	if platform := file.Platform(); !runsHere(platform) {
+	if platform := (&v1.Platform{OS: file.OS, Architecture: file.Architecture}); !runsHere(platform) {
 		return Image{}, fmt.Errorf("it is for %s, and this machine is linux/%s", platform, runtime.GOARCH)
 	}
 	if len(file.RootFS.DiffIDs) != len(src.layers) {
 		return Image{}, fmt.Errorf("its manifest has %d layers and its configuration %d", len(src.layers), len(file.RootFS.DiffIDs))
 	}
-	c := file.Config
-	img := Image{
-		ID: digestOf(src.config), Names: src.names, Digests: src.digests,
-		Config: Config{User: c.User, Env: c.Env, Entrypoint: c.Entrypoint, Cmd: c.Cmd, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal},
+	if kind := file.RootFS.Type; kind != "layers" && kind != "" {
+		return Image{}, fmt.Errorf("its root has the unknown type %.100q", kind)
+	} else if len(src.layers) > maxLayers {
+		return Image{}, fmt.Errorf("it has %d layers, and at most %d can be stacked", len(src.layers), maxLayers)
 	}
+	img := Image{ID: digestOf(src.config), Names: src.names, Digests: src.digests, Config: file.Config}
 	for _, id := range file.RootFS.DiffIDs {
 		if id.Algorithm != "sha256" {
 			return Image{}, fmt.Errorf("layer digest %q is not a SHA-256", id)
@@ -81,11 +92,11 @@ func (s *Store) ingest(ctx context.Context, scratch string, src source) (Image, 
 		img.Layers = append(img.Layers, id.String())
 	}
 	sizes := make([]int64, len(img.Layers))
-	g, ctx := errgroup.WithContext(ctx)
+	g, unpacking := errgroup.WithContext(ctx)
 	g.SetLimit(parallelLayers)
 	for i, digest := range img.Layers {
 		g.Go(func() (err error) {
-			if err := s.ensureLayer(ctx, scratch, digest, src.layers[i]); err != nil {
+			if err := s.ensureLayer(unpacking, scratch, digest, src.layers[i]); err != nil {
 				return fmt.Errorf("layer %d: %w", i+1, err)
 			}
 			sizes[i], err = treeSize(s.layerDir(digest))
@@ -98,12 +109,12 @@ func (s *Store) ingest(ctx context.Context, scratch string, src source) (Image, 
 	for _, size := range sizes {
 		img.Size += size
 	}
+	if len(img.Layers) > 1 {
+		if err := s.restoreFolders(ctx, scratch, &img); err != nil {
+			return Image{}, err
+		}
+	}
 	return img, atomicfile.SyncDir(s.path("layers"))
-}
-
-// runsHere reports whether a platform is this machine's, or unstated.
-func runsHere(p *v1.Platform) bool {
-	return p == nil || (p.OS == "" || p.OS == "linux") && (p.Architecture == "" || p.Architecture == runtime.GOARCH)
 }
 
 func (s *Store) ensureLayer(ctx context.Context, scratch, digest string, open func() (io.ReadCloser, error)) error {
@@ -128,7 +139,7 @@ func (s *Store) ensureLayer(ctx context.Context, scratch, digest string, open fu
 	if err := untar.Layer(dir, io.TeeReader(archive, sum)); err != nil {
 		return err
 	}
-	if _, err := io.Copy(sum, archive); err != nil { // the padding counts too
+	if _, err := io.Copy(sum, io.LimitReader(archive, maxPadding)); err != nil { // it counts too
 		return err
 	}
 	if got := formatDigest(sum); got != digest {
@@ -153,8 +164,8 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 		return nil, err
 	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
 		return gzip.NewReader(buffered)
-	case bytes.HasPrefix(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
-		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1))
+	case bytes.HasPrefix(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}), len(magic) == 4 && magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18": // or a frame to skip
+		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, err
 		}

@@ -6,12 +6,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/netip"
-	"runtime"
 	"strings"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -20,11 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-const (
-	dockerHub = "docker.io"
-	// stallLimit is how long a registry may keep us waiting for a layer's next bytes.
-	stallLimit = 2 * time.Minute
-)
+const dockerHub = "docker.io"
 
 // Pull fetches an image from its registry's mirrors, or else from the registry.
 // Auth, which may be nil, is shown to the registry alone, in place of the node's
@@ -70,7 +62,11 @@ func (s *Store) pullFrom(ctx context.Context, registries Registries, place, full
 			return img, err
 		}
 	}
-	through, err := s.newTransport(host, registry)
+	var origin string
+	if place != full {
+		origin, _, _ = strings.Cut(full, "/")
+	}
+	through, err := s.newCourier(host, origin, registry)
 	if err != nil {
 		return img, err
 	}
@@ -86,10 +82,8 @@ func (s *Store) pullFrom(ctx context.Context, registries Registries, place, full
 	if err != nil {
 		return img, err
 	}
-	ctx, abandon := context.WithCancelCause(ctx)
-	defer abandon(nil)
 	err = s.withScratch(func(scratch string) error {
-		src, err := resolve(ctx, ref, full, abandon, remote.WithAuth(auth), remote.WithTransport(through))
+		src, err := resolve(ref, full, remote.WithContext(ctx), remote.WithUserAgent("proa"), remote.WithAuth(auth), remote.WithTransport(through))
 		if err != nil {
 			return err
 		}
@@ -106,21 +100,21 @@ func (s *Store) pullFrom(ctx context.Context, registries Registries, place, full
 
 // resolve fetches the manifest and configuration for this platform.
 // The library checks each blob against its digest as it is read.
-func resolve(ctx context.Context, ref name.Reference, full string, abandon func(error), options ...remote.Option) (source, error) {
-	descriptor, err := remote.Get(ref, append(options, remote.WithContext(ctx),
-		remote.WithUserAgent("proa"), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))...)
+func resolve(ref name.Reference, full string, options ...remote.Option) (source, error) {
+	descriptor, err := remote.Get(ref, options...)
 	if err != nil {
 		return source{}, err
 	}
-	img, err := descriptor.Image()
+	img, err := imageIn(descriptor)
 	if err != nil {
 		return source{}, err
 	}
 	manifest, err := img.Manifest()
 	if err != nil {
 		return source{}, err
-	}
-	if manifest.Config.Size < 0 || manifest.Config.Size > maxDocument {
+	} else if err := requireImage(manifest); err != nil {
+		return source{}, err
+	} else if manifest.Config.Size < 0 || manifest.Config.Size > maxDocument {
 		return source{}, fmt.Errorf("its configuration is larger than %d MiB", maxDocument>>20)
 	}
 	src := source{names: []string{full}, digests: digestReferences([]string{full}, descriptor.Digest.String())}
@@ -129,57 +123,29 @@ func resolve(ctx context.Context, ref name.Reference, full string, abandon func(
 	}
 	layers, err := img.Layers()
 	for _, layer := range layers {
-		src.layers = append(src.layers, func() (io.ReadCloser, error) {
-			blob, err := layer.Compressed()
-			return impatient{blob, abandon}, err
-		})
+		src.layers = append(src.layers, layer.Compressed)
 	}
 	return src, err
 }
 
-// impatient is a download that is abandoned if it stalls.
-type impatient struct {
-	io.ReadCloser
-	abandon func(error)
-}
-
-func (d impatient) Read(p []byte) (int, error) {
-	defer time.AfterFunc(stallLimit, func() { d.abandon(fmt.Errorf("the registry sent nothing for %v", stallLimit)) }).Stop()
-	return d.ReadCloser.Read(p)
-}
-
-// tlsOnly refuses plain HTTP except to loopback, and to one host that is allowed it. The
-// library alone would fall back to it for private addresses too, and follow redirects to it.
-type tlsOnly struct {
-	*http.Transport
-	plain string
-}
-
-func (s *Store) newTransport(host string, registry Registry) (tlsOnly, error) {
-	config, err := registry.tlsConfig()
-	t := tlsOnly{Transport: &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           s.dial,
-		TLSClientConfig:       config,
-		ForceAttemptHTTP2:     true,
-		TLSHandshakeTimeout:   10 * time.Second,
-		ResponseHeaderTimeout: time.Minute,
-		IdleConnTimeout:       30 * time.Second,
-	}}
-	if registry.PlainHTTP {
-		t.plain = host
+// imageIn follows any indexes to this platform's image.
+func imageIn(descriptor *remote.Descriptor) (v1.Image, error) {
+	if !descriptor.MediaType.IsIndex() {
+		return descriptor.Image()
 	}
-	return t, err
-}
-
-func (t tlsOnly) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL.Scheme != "https" && !isLoopback(r.URL.Hostname()) && r.URL.Host != t.plain {
-		return nil, fmt.Errorf("%s must serve HTTPS, unless the registries file gives it plainHTTP", r.URL.Host)
+	index, err := descriptor.ImageIndex()
+	for depth := 0; err == nil && depth < maxNesting; depth++ {
+		var listing *v1.IndexManifest
+		if listing, err = index.IndexManifest(); err != nil {
+			break
+		}
+		found := candidates(listing.Manifests)
+		if len(found) == 0 {
+			break
+		} else if !found[0].MediaType.IsIndex() {
+			return index.Image(found[0].Digest)
+		}
+		index, err = index.ImageIndex(found[0].Digest)
 	}
-	return t.Transport.RoundTrip(r)
-}
-
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && addr.IsLoopback()
+	return nil, cmp.Or(err, errOtherPlatform)
 }

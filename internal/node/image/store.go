@@ -63,6 +63,7 @@ type Config struct {
 	Cmd        []string
 	WorkingDir string
 	StopSignal string
+	Volumes    map[string]struct{} `json:",omitempty"` // folders that stay writable
 }
 
 // Store is a folder of images.
@@ -70,8 +71,9 @@ type Store struct {
 	// RegistriesFile is read at each pull: see ReadRegistries. Set it before the first.
 	RegistriesFile string
 
-	dir  string
-	dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	dir   string
+	dial  func(ctx context.Context, network, addr string) (net.Conn, error)
+	stall time.Duration
 
 	mu     sync.Mutex
 	index  []byte // the file that images was decoded from
@@ -100,7 +102,7 @@ func Open(dir string, dial func(ctx context.Context, network, addr string) (net.
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
 	}
-	return &Store{dir: dir, dial: dial}, nil
+	return &Store{dir: dir, dial: dial, stall: stallLimit}, nil
 }
 
 func (s *Store) path(elem ...string) string { return filepath.Join(s.dir, filepath.Join(elem...)) }
