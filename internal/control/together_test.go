@@ -92,6 +92,6 @@ func TestPodsFollowTheNodesThatLive(t *testing.T) {
 		replicaset.New, podgc.New,
 		func(shared factory) (loop.Controller, error) { return scheduler.New(shared, nil) },
 		func(shared factory) (loop.Controller, error) { return nodelife.New(shared), nil },
-		func(shared factory) (loop.Controller, error) { return endpointslice.New(shared), nil },
-		func(shared factory) (loop.Controller, error) { return disruption.New(shared, scale.Reader{}), nil })
+		endpointslice.New,
+		func(shared factory) (loop.Controller, error) { return disruption.New(shared, scale.Reader{}) })
 }

@@ -14,12 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/scale"
 	"cluster.local/proa/internal/podstate"
 )
@@ -28,45 +28,29 @@ import (
 const evictionTakes = 2 * time.Minute
 
 // New returns the controller.
-func New(shared informers.SharedInformerFactory, scales scale.Reader) loop.Controller {
+func New(shared informers.SharedInformerFactory, scales scale.Reader) (loop.Controller, error) {
 	budgets, pods := shared.Policy().V1().PodDisruptionBudgets(), shared.Core().V1().Pods()
-	budgetLister, podLister := budgets.Lister(), pods.Lister()
-	covering := func(pod *corev1.Pod) (keys []loop.Key) {
-		all, _ := budgetLister.PodDisruptionBudgets(pod.Namespace).List(labels.Everything())
-		for _, budget := range all {
-			if selectorOf(budget).Matches(labels.Set(pod.Labels)) {
-				keys = append(keys, loop.Self(budget)...)
-			}
-		}
-		return keys
+	budgetLister := budgets.Lister()
+	cover := owner.Selection[*policyv1.PodDisruptionBudget]{
+		Selecting: budgets.Informer(), Pods: pods.Informer(),
+		Selector: func(budget *policyv1.PodDisruptionBudget) *metav1.LabelSelector { return budget.Spec.Selector },
 	}
 	return loop.Controller{
 		Name:    "disruption-controller",
-		Watches: []loop.Watch{loop.On(budgets.Informer(), loop.Self[*policyv1.PodDisruptionBudget]), loop.On(pods.Informer(), covering)},
+		Watches: []loop.Watch{loop.On(budgets.Informer(), loop.Self[*policyv1.PodDisruptionBudget]), loop.On(pods.Informer(), cover.Keys)},
 		Plan: func(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
 			budget, err := budgetLister.PodDisruptionBudgets(pass.Key.Namespace).Get(pass.Key.Name)
 			if err != nil {
 				return nil, nil
 			}
-			covered, err := podLister.Pods(budget.Namespace).List(selectorOf(budget))
-			if err != nil {
-				return nil, err
-			}
+			covered := cover.Selected(budget)
 			expected, unknown := int32(len(covered)), error(nil)
 			if least := budget.Spec.MinAvailable; least == nil || least.Type == intstr.String {
 				expected, unknown = replicasBehind(ctx, scales, covered)
 			}
 			return plan(budget, covered, expected, unknown, pass.Now), nil
 		},
-	}
-}
-
-func selectorOf(budget *policyv1.PodDisruptionBudget) labels.Selector {
-	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	if err != nil {
-		return labels.Nothing()
-	}
-	return selector
+	}, cover.Index()
 }
 
 // replicasBehind adds up what the pods' controllers ask for. A Deployment speaks

@@ -8,24 +8,26 @@ package endpointslice
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	discoverylisters "k8s.io/client-go/listers/discovery/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/owner"
 )
 
 // manager is upstream's name, which clients use to tell these slices from others.
 const manager = "endpointslice-controller.k8s.io"
 
 // New returns the controller.
-func New(shared informers.SharedInformerFactory) loop.Controller {
-	core, slices := shared.Core().V1(), shared.Discovery().V1().EndpointSlices()
-	services, pods, sliceLister := core.Services().Lister(), core.Pods().Lister(), slices.Lister()
+func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
+	core, slices := shared.Core().V1(), shared.Discovery().V1().EndpointSlices().Informer()
+	services, backends := core.Services().Lister(), backendsIn(shared)
 	nodes := core.Nodes().Lister()
 	zones := func(name string) string {
 		if node, err := nodes.Get(name); err == nil {
@@ -37,8 +39,8 @@ func New(shared informers.SharedInformerFactory) loop.Controller {
 		Name: "endpoint-slice-controller",
 		Watches: []loop.Watch{
 			loop.On(core.Services().Informer(), loop.Self[*corev1.Service]),
-			loop.On(core.Pods().Informer(), func(pod *corev1.Pod) []loop.Key { return selecting(services, pod) }),
-			loop.On(slices.Informer(), serviceOf(manager)),
+			backends.watch(),
+			loop.On(slices, serviceOf(manager)),
 			loop.OnEach(core.Nodes().Informer(), func(before, after *corev1.Node) (keys []loop.Key) {
 				if before == nil || after == nil || before.Labels[corev1.LabelTopologyZone] == after.Labels[corev1.LabelTopologyZone] {
 					return nil
@@ -55,14 +57,9 @@ func New(shared informers.SharedInformerFactory) loop.Controller {
 			if err != nil || service.DeletionTimestamp != nil {
 				return nil, nil // garbage collection takes its slices
 			}
-			have, err := slicesOf(sliceLister, pass.Key, manager)
-			if err != nil {
-				return nil, err
-			}
-			selected, err := pods.Pods(service.Namespace).List(selectorOf(service))
-			return plan(service, selected, have, zones), err
+			return plan(service, backends.Selected(service), slicesOf(slices, pass.Key, manager), zones), nil
 		},
-	}
+	}, errors.Join(backends.Index(), indexSlices(slices))
 }
 
 // serviceOf returns the key function for the slices of one manager.
@@ -75,32 +72,45 @@ func serviceOf(manager string) func(*discoveryv1.EndpointSlice) []loop.Key {
 	}
 }
 
-func slicesOf(lister discoverylisters.EndpointSliceLister, service loop.Key, manager string) ([]*discoveryv1.EndpointSlice, error) {
-	return lister.EndpointSlices(service.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{
-		discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: manager,
-	}))
+const serviceIndex = "service"
+
+func indexSlices(slices cache.SharedIndexInformer) error {
+	return owner.AddIndex(slices, serviceIndex, func(slice *discoveryv1.EndpointSlice) []string {
+		return []string{slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName] + "/" + slice.Labels[discoveryv1.LabelManagedBy]}
+	})
+}
+
+func slicesOf(slices cache.SharedIndexInformer, service loop.Key, manager string) []*discoveryv1.EndpointSlice {
+	return owner.Lookup[*discoveryv1.EndpointSlice](slices, serviceIndex, service.String()+"/"+manager)
 }
 
 func selectsPods(service *corev1.Service) bool {
 	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName
 }
 
-func selectorOf(service *corev1.Service) labels.Selector {
-	if !selectsPods(service) {
-		return labels.Nothing()
-	}
-	return labels.SelectorFromValidatedSet(service.Spec.Selector)
+// backends are the pods behind Services.
+type backends struct {
+	owner.Selection[*corev1.Service]
 }
 
-func selecting(services corelisters.ServiceLister, pod *corev1.Pod) (keys []loop.Key) {
-	if pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {
-		return nil
-	}
-	all, _ := services.Services(pod.Namespace).List(labels.Everything())
-	for _, service := range all {
-		if selectorOf(service).Matches(labels.Set(pod.Labels)) {
-			keys = append(keys, loop.Self(service)...)
+func backendsIn(shared informers.SharedInformerFactory) backends {
+	core := shared.Core().V1()
+	return backends{owner.Selection[*corev1.Service]{
+		Selecting: core.Services().Informer(), Pods: core.Pods().Informer(),
+		Selector: func(service *corev1.Service) *metav1.LabelSelector {
+			if !selectsPods(service) {
+				return nil
+			}
+			return &metav1.LabelSelector{MatchLabels: service.Spec.Selector}
+		},
+	}}
+}
+
+func (b backends) watch() loop.Watch {
+	return loop.On(b.Pods, func(pod *corev1.Pod) []loop.Key {
+		if pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {
+			return nil
 		}
-	}
-	return keys
+		return b.Keys(pod)
+	})
 }

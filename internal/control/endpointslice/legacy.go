@@ -23,14 +23,14 @@ const (
 
 // NewLegacy returns the controller that keeps an Endpoints object for each
 // Service with a selector, for the clients that know no slices.
-func NewLegacy(shared informers.SharedInformerFactory) loop.Controller {
+func NewLegacy(shared informers.SharedInformerFactory) (loop.Controller, error) {
 	core := shared.Core().V1()
-	services, pods, endpoints := core.Services().Lister(), core.Pods().Lister(), core.Endpoints().Lister()
+	services, backends, endpoints := core.Services().Lister(), backendsIn(shared), core.Endpoints().Lister()
 	return loop.Controller{
 		Name: legacyManager,
 		Watches: []loop.Watch{
 			loop.On(core.Services().Informer(), loop.Self[*corev1.Service]),
-			loop.On(core.Pods().Informer(), func(pod *corev1.Pod) []loop.Key { return selecting(services, pod) }),
+			backends.watch(),
 			loop.On(core.Endpoints().Informer(), loop.Self[*corev1.Endpoints]),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
@@ -42,10 +42,9 @@ func NewLegacy(shared informers.SharedInformerFactory) loop.Controller {
 			if err != nil || !selectsPods(service) || service.DeletionTimestamp != nil {
 				return nil, nil
 			}
-			selected, err := pods.Pods(service.Namespace).List(selectorOf(service))
-			return planLegacy(service, selected, have), err
+			return planLegacy(service, backends.Selected(service), have), nil
 		},
-	}
+	}, backends.Index()
 }
 
 func planLegacy(service *corev1.Service, pods []*corev1.Pod, have *corev1.Endpoints) []loop.Action {

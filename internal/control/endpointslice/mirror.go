@@ -21,9 +21,9 @@ const mirrorManager = "endpointslicemirroring-controller.k8s.io"
 
 // NewMirror returns the controller that copies into slices the Endpoints that
 // users write for Services without a selector.
-func NewMirror(shared informers.SharedInformerFactory) loop.Controller {
-	core, all := shared.Core().V1(), shared.Discovery().V1().EndpointSlices()
-	services, endpoints, sliceLister := core.Services().Lister(), core.Endpoints().Lister(), all.Lister()
+func NewMirror(shared informers.SharedInformerFactory) (loop.Controller, error) {
+	core, all := shared.Core().V1(), shared.Discovery().V1().EndpointSlices().Informer()
+	services, endpoints := core.Services().Lister(), core.Endpoints().Lister()
 	return loop.Controller{
 		Name: "endpoint-slice-mirroring-controller",
 		Watches: []loop.Watch{
@@ -34,7 +34,7 @@ func NewMirror(shared informers.SharedInformerFactory) loop.Controller {
 				}
 				return loop.Self(e)
 			}),
-			loop.On(all.Informer(), serviceOf(mirrorManager)),
+			loop.On(all, serviceOf(mirrorManager)),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
 			var want []*discoveryv1.EndpointSlice
@@ -43,10 +43,9 @@ func NewMirror(shared informers.SharedInformerFactory) loop.Controller {
 			if serviceErr == nil && sourceErr == nil && len(service.Spec.Selector) == 0 && source.Labels[discoveryv1.LabelSkipMirror] != "true" {
 				want = mirror(source)
 			}
-			have, err := slicesOf(sliceLister, pass.Key, mirrorManager)
-			return planMirror(want, have), err
+			return planMirror(want, slicesOf(all, pass.Key, mirrorManager)), nil
 		},
-	}
+	}, indexSlices(all)
 }
 
 func planMirror(want, have []*discoveryv1.EndpointSlice) (actions []loop.Action) {

@@ -2,7 +2,6 @@ package owner
 
 import (
 	"errors"
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,10 +10,7 @@ import (
 	"cluster.local/proa/internal/control/loop"
 )
 
-const (
-	childIndex  = "controller"
-	parentIndex = "selector"
-)
+const childIndex = "controller"
 
 // A Family ties a kind of parent to a kind of child. Its indexes keep the cost
 // of a look-up to the objects that could be related.
@@ -33,7 +29,7 @@ func (f Family[P, C]) Index() error {
 			}
 			return hooksOf(child)
 		}),
-		AddIndex(f.Parents, parentIndex, func(parent P) []string {
+		AddIndex(f.Parents, selectorIndex, func(parent P) []string {
 			if f.Selector == nil {
 				return nil
 			}
@@ -42,25 +38,7 @@ func (f Family[P, C]) Index() error {
 	)
 }
 
-// hook names one label that all of a parent's children must have. For a
-// selector of expressions alone it names just the namespace.
-func (f Family[P, C]) hook(parent P) string {
-	selector := f.Selector(parent)
-	if selector == nil || len(selector.MatchLabels) == 0 {
-		return parent.GetNamespace()
-	}
-	key := slices.Min(slices.Collect(maps.Keys(selector.MatchLabels)))
-	return parent.GetNamespace() + "/" + key + "=" + selector.MatchLabels[key]
-}
-
-// hooksOf returns every hook by which a parent could want an orphan.
-func hooksOf(orphan metav1.Object) []string {
-	hooks := []string{orphan.GetNamespace()}
-	for key, value := range orphan.GetLabels() {
-		hooks = append(hooks, orphan.GetNamespace()+"/"+key+"="+value)
-	}
-	return hooks
-}
+func (f Family[P, C]) hook(parent P) string { return hook(parent.GetNamespace(), f.Selector(parent)) }
 
 // Parent returns the parent that a key names, if it exists.
 func (f Family[P, C]) Parent(key loop.Key) (P, bool) { return Get[P](f.Parents, key) }
@@ -96,7 +74,7 @@ func (f Family[P, C]) Keys(child C) (keys []loop.Key) {
 		return keys
 	}
 	for _, hook := range hooksOf(child) {
-		for _, parent := range Lookup[P](f.Parents, parentIndex, hook) {
+		for _, parent := range Lookup[P](f.Parents, selectorIndex, hook) {
 			keys = append(keys, cache.MetaObjectToName(parent))
 		}
 	}

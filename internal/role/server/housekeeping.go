@@ -8,6 +8,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/autoscaler"
 	"cluster.local/proa/internal/control/census"
@@ -26,16 +27,22 @@ func (w *wiring) wireHousekeeping(client *loop.Client, objects *census.Census) e
 	shared, log, identity := w.api.Informers(), w.LogFor("control"), w.api.ClientConfig(controllerUser)
 	anyKind, anyKindErr := dynamic.NewForConfig(identity)
 	anyPath, anyPathErr := discovery.NewDiscoveryClientForConfig(identity)
-	collector, collectorErr := podgc.New(shared)
 	// Simulated nodes speak for many nodes at once, which no node's identity may.
 	simulator, simulatorErr := loop.NewClient(w.api.ClientConfig("system:proa:simulated-nodes", "system:masters"))
 	nodes, nodesErr := simulated.New(shared, w.SimulatedNodes, version.Kubernetes)
-	if err := errors.Join(anyKindErr, anyPathErr, collectorErr, simulatorErr, nodesErr, w.wireLoadBalancer(client)); err != nil {
+	if err := errors.Join(anyKindErr, anyPathErr, simulatorErr, nodesErr, w.wireLoadBalancer(client)); err != nil {
 		return err
 	}
-	for _, c := range []loop.Controller{
-		endpointslice.New(shared), endpointslice.NewLegacy(shared), endpointslice.NewMirror(shared), nodelife.New(shared), collector,
+	for _, build := range []func(informers.SharedInformerFactory) (loop.Controller, error){
+		endpointslice.New, endpointslice.NewLegacy, endpointslice.NewMirror, podgc.New,
+		func(shared informers.SharedInformerFactory) (loop.Controller, error) {
+			return nodelife.New(shared), nil
+		},
 	} {
+		c, err := build(shared)
+		if err != nil {
+			return err
+		}
 		w.Add(c.Name, loop.New(c, client, log).Run)
 	}
 	simulation := loop.New(nodes, simulator, log)
@@ -46,7 +53,7 @@ func (w *wiring) wireHousekeeping(client *loop.Client, objects *census.Census) e
 	w.Add("simulated nodes' events", simulator.Run)
 
 	scales := scale.Reader{Objects: objects, Client: anyKind}
-	w.addOnFirstUse(client, func() (loop.Controller, error) { return disruption.New(shared, scales), nil },
+	w.addOnFirstUse(client, func() (loop.Controller, error) { return disruption.New(shared, scales) },
 		policyv1.Resource("poddisruptionbudgets"))
 	w.addOnFirstUse(client, func() (loop.Controller, error) { return autoscaler.New(shared, scales, anyPath.RESTClient()), nil },
 		autoscalingv2.Resource("horizontalpodautoscalers"))
