@@ -34,6 +34,7 @@ import (
 	"cluster.local/proa/internal/api/openapi"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/token"
+	_ "cluster.local/proa/internal/api/unmetered" // for its effect on the controllers of CRDs
 )
 
 // makeRoutes builds one generic server, the one that serves CRDs, and adds

@@ -17,6 +17,7 @@ import (
 	kubectlcmd "k8s.io/kubectl/pkg/cmd"
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
 
+	_ "cluster.local/proa/internal/cli/english" // for its effect on kubectl
 	"cluster.local/proa/internal/version"
 )
 

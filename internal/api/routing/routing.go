@@ -54,7 +54,11 @@ func (t *Table) Add(v endpoints.APIGroupVersion) ([]metav1.APIResource, error) {
 			part := v
 			part.Storage = maps.Clone(v.Storage)
 			maps.DeleteFunc(part.Storage, func(path string, _ rest.Storage) bool { return !strings.HasPrefix(path+"/", resource+"/") })
-			return compile(part)
+			container, err := compile(part)
+			if err == nil {
+				dropDescriptions(container.RegisteredWebServices()[0].Routes())
+			}
+			return container, err
 		})
 	}
 	return listed, nil
@@ -67,6 +71,14 @@ func compile(v endpoints.APIGroupVersion) (*restful.Container, error) {
 		return nil, fmt.Errorf("install %s: %w", v.GroupVersion, err)
 	}
 	return container, nil
+}
+
+// dropDescriptions leaves of routes what serves requests, which is the smaller part.
+func dropDescriptions(routes []restful.Route) {
+	for i := range routes {
+		r := &routes[i]
+		r.Doc, r.ParameterDocs, r.ResponseErrors, r.Metadata, r.ReadSample, r.WriteSample, r.WriteSamples = "", nil, nil, nil, nil, nil, nil
+	}
 }
 
 // Wrap returns a handler that leaves to next what is not in the table.

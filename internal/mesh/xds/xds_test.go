@@ -67,6 +67,20 @@ func set(t *testing.T, store *Store, name, content string) {
 	must(t, store.Apply(Change{{routes, name}: &xdspb.Routes{Json: []byte(content)}}))
 }
 
+// holdTwins applies a change to the sizes that a client holds, in which each "Na" must then equal its "Nb".
+func holdTwins(t *testing.T, held map[string]int, change Change) {
+	for key, message := range change {
+		if delete(held, key.Name); message != nil {
+			held[key.Name] = len(message.(*xdspb.Routes).Json)
+		}
+	}
+	for name, size := range held {
+		if twin := held[name[:len(name)-1]+"b"]; twin != size {
+			t.Errorf("%s has %d bytes, and its twin %d", name, size, twin)
+		}
+	}
+}
+
 func TestAClientSeesWholeChangesAndEndsLevel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, dial := start(t)
@@ -80,16 +94,7 @@ func TestAClientSeesWholeChangesAndEndsLevel(t *testing.T) {
 				client := NewClient(dial("web.shop"), "proxy", []Key{{Type: routes}}, func(change Change) {
 					mu.Lock()
 					defer mu.Unlock()
-					for key, message := range change {
-						if delete(held, key.Name); message != nil {
-							held[key.Name] = len(message.(*xdspb.Routes).Json)
-						}
-					}
-					for name, size := range held {
-						if twin := held[name[:len(name)-1]+"b"]; twin != size {
-							t.Errorf("%s has %d bytes, and its twin %d", name, size, twin)
-						}
-					}
+					holdTwins(t, held, change)
 				}, quiet)
 				go func() { _ = client.Run(t.Context()) }()
 			}

@@ -9,11 +9,7 @@ import (
 )
 
 const (
-	// A small heap may grow to twice what is live: any more, and what a burst of pods
-	// leaves behind is spread over pages that cannot be given back. A large one is
-	// a busy server's, and growing further takes the collector out of its profile.
-	largeHeap                  = 48 << 20
-	smallPercent, largePercent = 100, 300
+	smallHeap, mostGarbage = 48 << 20, 384 << 20
 	// quiet is how long the server must allocate less than quietBytes to count as at rest.
 	quiet      = 3 * time.Second
 	quietBytes = 2 << 20
@@ -28,14 +24,10 @@ func tuneMemory() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	debug.SetGCPercent(2 * smallPercent) // for the start
+	debug.SetGCPercent(200) // for the start
 	go func() {
 		for time.Sleep(time.Second); ; awaitCollection() {
-			percent := smallPercent
-			if read("/gc/heap/live:bytes") > largeHeap {
-				percent = largePercent
-			}
-			debug.SetGCPercent(percent)
+			debug.SetGCPercent(gcPercent(read("/gc/heap/live:bytes")))
 		}
 	}()
 	go func() {
@@ -49,6 +41,17 @@ func tuneMemory() {
 			}
 		}
 	}()
+}
+
+// gcPercent says how far a heap may grow between collections. A small one may double:
+// any more, and what a burst of pods leaves behind is spread over pages that cannot be
+// given back. A larger one is a busy server's, and growing fourfold takes the collector
+// out of its profile. For the largest, memory is the scarcer thing.
+func gcPercent(live uint64) int {
+	if live <= smallHeap {
+		return 100
+	}
+	return int(min(300, max(50, 100*mostGarbage/live)))
 }
 
 func awaitCollection() {
