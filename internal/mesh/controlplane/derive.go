@@ -32,12 +32,14 @@ type derived struct {
 	others      model.WorkloadEntries
 	entries     model.Entries
 	backends    map[string]map[netip.Addr]*workloadpb.PortList
+	meant       map[string]map[netip.Addr][]cache.ObjectName
 	memberships map[netip.Addr]model.Membership   // backends, the other way round
 	fronts      map[string]map[string]model.Front // by namespace and name
 }
 
 func newDerived(domain string) derived {
-	return derived{domain: domain, backends: map[string]map[netip.Addr]*workloadpb.PortList{}, memberships: map[netip.Addr]model.Membership{}, fronts: map[string]map[string]model.Front{}}
+	return derived{domain: domain, backends: map[string]map[netip.Addr]*workloadpb.PortList{}, meant: map[string]map[netip.Addr][]cache.ObjectName{},
+		memberships: map[netip.Addr]model.Membership{}, fronts: map[string]map[string]model.Front{}}
 }
 
 // derive returns the resources that depend on the inputs. Services decide what
@@ -176,16 +178,18 @@ func (v *view) deriveFront(name cache.ObjectName) (changed bool) {
 func (v *view) deriveService(name cache.ObjectName, change xds.Change) (moved []netip.Addr) {
 	d := &v.derived
 	key := model.ServiceKey(name.Namespace, name.Name, d.domain)
-	before := d.backends[key]
+	before, meantBefore := d.backends[key], d.meant[key]
 	change[addressKey(key)] = nil
 	delete(d.backends, key)
+	delete(d.meant, key)
 	if service, ok := cached[*corev1.Service](v.services, name); ok {
 		change[addressKey(key)] = &workloadpb.Address{Type: &workloadpb.Address_Service{Service: model.Service(service, d.fronts[name.Namespace][name.Name].Passage, d.domain)}}
-		d.backends[key] = model.Backends(service, v.slices.Of(name), d.others)
+		from := v.slices.Of(name)
+		d.backends[key], d.meant[key] = model.Backends(service, from, d.others), meant(from)
 	}
 	after := d.backends[key]
 	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after)) {
-		if !proto.Equal(d.memberships[address][key], after[address]) {
+		if !proto.Equal(d.memberships[address][key], after[address]) || !slices.Equal(meantBefore[address], d.meant[key][address]) {
 			d.setMembership(address, key, after[address])
 			moved = append(moved, address)
 		}
@@ -211,7 +215,7 @@ func (v *view) deriveAddress(address netip.Addr, change xds.Change) (holders []c
 	for _, pod := range indexed[*corev1.Pod](v.pods, byAddress, address.String()) {
 		holders = append(holders, cache.MetaObjectToName(pod))
 	}
-	bare := model.BareEndpoint(address, v.derived.memberships[address])
+	bare := model.BareEndpoint(address, v.derived.backed(address, v.onHostNetwork))
 	if change[addressKey(bare.Uid)] = nil; len(holders) == 0 && len(bare.Services) > 0 {
 		change[addressKey(bare.Uid)] = workloadResource(bare)
 	}
@@ -223,7 +227,8 @@ func (v *view) derivePod(name cache.ObjectName, change xds.Change) {
 	change[key] = nil
 	if pod, ok := cached[*corev1.Pod](v.pods, name); ok && model.IsWorkload(pod) {
 		address, _ := netip.ParseAddr(pod.Status.PodIP) // without one it backs nothing
-		around := model.Surroundings{Services: v.derived.memberships[address], Passage: v.passage(pod, waypoint.Workload), Fronts: v.derived.fronts[pod.Namespace]}
+		services := v.derived.backed(address, func(meant cache.ObjectName) bool { return meant == name })
+		around := model.Surroundings{Services: services, Passage: v.passage(pod, waypoint.Workload), Fronts: v.derived.fronts[pod.Namespace]}
 		if node, ok := cached[*corev1.Node](v.nodes, cache.ObjectName{Name: pod.Spec.NodeName}); ok {
 			around.Locality = model.LocalityOf(node)
 		}

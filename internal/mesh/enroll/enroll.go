@@ -140,14 +140,17 @@ func (n *Node) Attach(ctx context.Context, pod podnet.Pod, _ netip.Addr) error {
 		wanted, err = n.wantedNow(ctx, object)
 	}
 	if err == nil && wanted {
-		err = n.join(ctx, s, object)
+		// Marked before its address is known, or meshed clients would send it plaintext.
+		if err = n.join(ctx, s, object); err == nil {
+			err = n.annotate(ctx, object, true)
+		}
 	} else if err == nil {
 		err = n.records.save(s.record)
 	}
 	if err != nil {
 		return fmt.Errorf("settle the place of pod %s/%s in the mesh: %w", pod.Namespace, pod.Name, err)
 	}
-	n.changed.Add(pod.PodUID) // the annotation need not delay the start
+	n.changed.Add(pod.PodUID)
 	return nil
 }
 
