@@ -28,6 +28,7 @@ import (
 	"cluster.local/proa/internal/api/authn"
 	"cluster.local/proa/internal/api/backend"
 	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/pki"
 )
 
@@ -186,6 +187,7 @@ func (s *Server) serve(ctx context.Context, began time.Time) error {
 		TLSConfig:         tlsConfig,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       authn.WithConnection,
+		MaxHeaderBytes:    256 << 10,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       90 * time.Second,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10},
@@ -194,7 +196,7 @@ func (s *Server) serve(ctx context.Context, began time.Time) error {
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	s.log.Info("API serving", "address", s.config.Listener.Addr().String(), "took", time.Since(began))
 	close(s.ready)
-	if err := server.ServeTLS(s.config.Listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.ServeTLS(doorman.Guard(s.config.Listener, doorman.Many), "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve the API: %w", err)
 	}
 	return nil

@@ -18,6 +18,7 @@ import (
 	"cluster.local/proa/internal/local"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
+	"cluster.local/proa/internal/wallclock"
 )
 
 // bindNode gives a command the flags of any role that runs a node, and its config file.
@@ -61,6 +62,8 @@ func bindNode(cmd *cobra.Command, cfg *node.Config, joining *node.Joining) {
 // serve runs a role, and tells whoever started it how that went.
 func serve(run func(ready func(), log *slog.Logger) error) error {
 	announce, log := daemon.Announcer(), slog.New(slog.NewTextHandler(os.Stderr, nil))
+	slog.SetDefault(log)
+	wallclock.Watch()
 	err := run(func() { announce(nil) }, log)
 	if errors.Is(err, parts.ErrRestart) {
 		log.Info("restarting", "reason", err)

@@ -69,7 +69,7 @@ func apiServerCommand() *cobra.Command {
 				if api.Listener, err = net.FileListener(socket); err != nil {
 					return err
 				}
-				socket.Close()
+				defer socket.Close() // and no sooner, as a restart needs it
 				return api.Run(cmd.Context(), ready, log)
 			})
 		},

@@ -35,6 +35,8 @@ const (
 	maxPayload = MaxMessage + 1<<10
 	// maxBacklog is how much may wait in the outbox before streams have to.
 	maxBacklog = 256 << 10
+	// maxUnread is how much may wait there before a peer that asks for more is given up.
+	maxUnread = 64 << 20
 )
 
 // A head addresses a call or a stream: the handler (2 bytes), the milliseconds
@@ -105,6 +107,15 @@ func (o *outbox) full() <-chan struct{} {
 		return o.taken
 	}
 	return nil
+}
+
+func (o *outbox) size() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.pending == nil {
+		return 0
+	}
+	return len(*o.pending)
 }
 
 func (o *outbox) take() *[]byte {

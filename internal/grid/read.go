@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net"
+
+	"cluster.local/proa/internal/panics"
 )
 
 var errProtocol = errors.New("the peer broke the protocol")
 
 // read hands out frames until the connection fails. It waits for nothing else.
-func (c *Conn) read(ctx context.Context, from io.Reader) error {
+func (c *Conn) read(ctx context.Context, from io.Reader) (err error) {
+	defer panics.Into(&err)
 	for header := make([]byte, headerSize); ; {
 		if _, err := io.ReadFull(from, header); err != nil {
 			return err

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"cluster.local/proa/internal/panics"
 )
 
 // A HandlerID names a handler. One that has been released is never given another meaning.
@@ -49,6 +51,9 @@ func (c *Conn) serve(ctx context.Context, what op, id uint64, payload []byte) er
 	if !ok {
 		return errors.New("a request without a head")
 	}
+	if c.out.size() > maxUnread {
+		return errors.New("it asks, and does not read the answers")
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if id%2 == uint64(c.side)%2 || c.served[id] != nil {
@@ -77,7 +82,10 @@ func (c *Conn) serveCall(ctx context.Context, id uint64, to route, request []byt
 	var response []byte
 	handle, err := find(c.routes.calls, to)
 	if err == nil {
-		response, err = handle(ctx, request)
+		err = panics.Catch(func() (err error) {
+			response, err = handle(ctx, request)
+			return err
+		})
 	}
 	if err == nil {
 		err = c.awaitRoom(ctx)
@@ -94,7 +102,7 @@ func (c *Conn) serveStream(ctx context.Context, s *Stream, to route) {
 	defer context.AfterFunc(ctx, func() { s.finish(ctx.Err(), ctx.Err()) })()
 	handle, err := find(c.routes.streams, to)
 	if err == nil {
-		err = handle(ctx, s)
+		err = panics.Catch(func() error { return handle(ctx, s) })
 	}
 	if err == nil {
 		s.Accept()

@@ -15,6 +15,8 @@ const (
 	// window is how many bytes of a stream may be unread, in each direction.
 	window    = 1 << 20
 	chunkSize = 64 << 10
+	// Frames are joined up to this size, so that a window of tiny ones costs little more than its bytes.
+	crumbs = 1 << 10
 )
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -112,7 +114,12 @@ func (s *Stream) receive(what op, payload []byte) error {
 	case what != opData || len(payload) == 0 || len(payload) > s.room:
 		return errors.New("a frame that does not fit its stream's window")
 	case s.in.err == nil:
-		s.queue, s.room = append(s.queue, payload), s.room-len(payload)
+		s.room -= len(payload)
+		if last := len(s.queue) - 1; last >= 0 && len(s.queue[last])+len(payload) <= crumbs {
+			s.queue[last] = append(s.queue[last], payload...)
+		} else {
+			s.queue = append(s.queue, payload)
+		}
 	}
 	signal(s.in.moved)
 	return nil

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/grid"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/lifeline"
@@ -248,7 +249,7 @@ func (r byteAtATime) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(l
 func (u *Uplink) ForwardMesh(ctx context.Context, listener net.Listener) error {
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	for {
-		proxy, err := listener.Accept()
+		proxy, err := doorman.Accept(listener.Accept)
 		if errors.Is(err, net.ErrClosed) {
 			return nil
 		} else if err != nil {

@@ -212,5 +212,9 @@ func openLog(path string) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
+	const largest = 64 << 20
+	if info, err := os.Stat(path); err == nil && info.Size() > largest {
+		_ = os.Rename(path, path+".1") // or else it goes on growing
+	}
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

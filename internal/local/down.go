@@ -87,7 +87,7 @@ func sideBySide(members []member, do func(member) error) error {
 // purge deletes what proa put in the data directory. The record goes last, so a
 // purge that is cut short can be run again.
 func (c *Cluster) purge() error {
-	for _, name := range []string{"nodes", "images", stagingDir, "relay.log", "kubeconfig", nodeConfigFile, nodeConfigFile + ".previous", recordFile} {
+	for _, name := range []string{"nodes", "images", stagingDir, "relay.log", "relay.log.1", "kubeconfig", nodeConfigFile, nodeConfigFile + ".previous", recordFile} {
 		if err := os.RemoveAll(c.path(name)); err != nil {
 			return fmt.Errorf("purge: %w", err)
 		}

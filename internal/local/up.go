@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"cluster.local/proa/internal/disk"
 	"cluster.local/proa/internal/role/server"
 )
 
@@ -48,6 +49,9 @@ func (c *Cluster) Up(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	if err := checkConfigFiles(ctx, options); err != nil {
+		return err
+	}
+	if err := disk.Check(c.Dir, disk.Reserve); err != nil {
 		return err
 	}
 	if err := errors.Join(os.MkdirAll(filepath.Dir(c.Dir), 0o755), os.MkdirAll(c.Dir, 0o700)); err != nil {

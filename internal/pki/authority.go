@@ -16,16 +16,19 @@ import (
 	"io/fs"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 const (
 	authorityLifetime = 10 * 365 * 24 * time.Hour
 	defaultLifetime   = 365 * 24 * time.Hour
 	clockSkew         = 5 * time.Minute
+	// backdating keeps what is stored valid when a clock that ran ahead is set right.
+	backdating = 365 * 24 * time.Hour
 )
 
 // An Authority signs certificates.
@@ -43,13 +46,15 @@ type Subject struct {
 	Lifetime time.Duration // a year if zero
 	// Only, if set, limits it to being a client or a server.
 	Only x509.ExtKeyUsage
+	// Stored says that it is kept in a file, and not issued anew when the clock goes back.
+	Stored bool
 }
 
 // LoadOrCreateAuthority returns the authority in dir/NAME.pem, making it first
 // if need be. Key and certificate share the file, so a crash cannot part them.
 func LoadOrCreateAuthority(dir, name string) (*Authority, error) {
 	path := filepath.Join(dir, name+".pem")
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		var cert, key []byte
 		if cert, key, err = NewAuthority(name); err == nil {
@@ -85,7 +90,7 @@ func NewAuthority(name string) (certPEM, keyPEM []byte, err error) {
 	now := time.Now()
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "proa-" + name},
-		NotBefore:             now.Add(-clockSkew),
+		NotBefore:             now.Add(-backdating),
 		NotAfter:              now.Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
@@ -136,6 +141,9 @@ func (a *Authority) Sign(subject Subject, key crypto.PublicKey) ([]byte, error) 
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,
+	}
+	if subject.Stored {
+		template.NotBefore = now.Add(-backdating)
 	}
 	if subject.Only != x509.ExtKeyUsageAny {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{subject.Only}

@@ -50,14 +50,15 @@ func HalfSpent(certificate *x509.Certificate) bool {
 // A Source returns the certificate to use now.
 type Source func() (*tls.Certificate, error)
 
-// Source returns one that issues the subject a certificate whenever the last is half spent.
+// Source returns one that issues the subject a certificate whenever the last is
+// half spent, or the clock has gone back to before it.
 func (a *Authority) Source(subject Subject) Source {
 	var mu sync.Mutex
 	var current *tls.Certificate
 	return func() (*tls.Certificate, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if current == nil || HalfSpent(current.Leaf) {
+		if current == nil || HalfSpent(current.Leaf) || time.Now().Before(current.Leaf.NotBefore) {
 			issued, err := a.Issue(subject)
 			if err != nil {
 				return nil, err

@@ -4,11 +4,19 @@ package textfile
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
-const mark = "\ufeff"
+const (
+	mark    = "\ufeff"
+	largest = 4 << 20
+)
 
 // Clean returns text as UTF-8 with line feeds, and without the byte-order marks
 // that begin it or, in files that were joined, a line. UTF-16 needs its mark.
@@ -20,16 +28,54 @@ func Clean(text []byte) []byte {
 				units[i] = order.Uint16(text[2*i:])
 			}
 			text = []byte(string(utf16.Decode(units)))
+			break
 		}
 	}
-	for _, change := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\n" + mark, "\n"}} {
-		text = bytes.ReplaceAll(text, []byte(change[0]), []byte(change[1]))
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	clean := text[:0] // ReplaceAll made a copy.
+	for line := range bytes.Lines(text) {
+		clean = append(clean, bytes.TrimLeft(line, mark)...)
 	}
-	return bytes.TrimLeft(text, mark)
+	return clean
 }
 
-// Read returns a file's text, cleaned.
+// Decode is Clean for a file in which a misread letter matters. It refuses other encodings.
+func Decode(saved []byte) ([]byte, error) {
+	text := Clean(saved)
+	if utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 {
+		return text, nil
+	}
+	line := 1
+	for content := range bytes.Lines(text) {
+		if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
+			break
+		}
+		line++
+	}
+	return nil, fmt.Errorf("line %d is not text in UTF-8, or in UTF-16 with a byte-order mark; save the file as UTF-8", line)
+}
+
+// ReadAll decodes all that r has, and stops at a limit in bytes, which is some MiB.
+func ReadAll(r io.Reader, limit int) ([]byte, error) {
+	saved, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err != nil {
+		return nil, err
+	} else if len(saved) > limit {
+		return nil, fmt.Errorf("it is larger than %d MiB", limit>>20)
+	}
+	return Decode(saved)
+}
+
+// Read decodes a file of at most 4 MiB. Its error names the file.
 func Read(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	return Clean(text), err
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := ReadAll(file, largest)
+	if _, named := errors.AsType[*fs.PathError](err); err != nil && !named {
+		err = &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	return text, err
 }

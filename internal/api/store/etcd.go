@@ -40,17 +40,16 @@ var (
 
 // startLone starts a member that listens nowhere, and returns once it leads.
 func startLone(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
-	cfg := memberConfig(dir, log)
+	cfg := memberConfig(dir)
 	// It has nobody to send heartbeats to, and need not tick often.
 	cfg.TickMs, cfg.ElectionMs = 2000, 10000
-	return startMember(cfg, func(member *embed.Etcd) error { return campaign(ctx, member.Server, true) })
+	return startMember(cfg, log, func(member *embed.Etcd) error { return campaign(ctx, member.Server, true) })
 }
 
-func memberConfig(dir string, log *slog.Logger) *embed.Config {
+func memberConfig(dir string) *embed.Config {
 	cfg := embed.NewConfig()
 	cfg.Dir = dir
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(errorLogger(log))
 	// Durability comes from the log, which is synced on every write. These
 	// only pace how the database file catches up with it.
 	cfg.BackendBatchInterval, cfg.BackendBatchLimit = 5*time.Second, 200
@@ -60,17 +59,27 @@ func memberConfig(dir string, log *slog.Logger) *embed.Config {
 }
 
 // startMember starts a member, and stops it again unless ready returns nil.
-func startMember(cfg *embed.Config, ready func(*embed.Etcd) error) (*embed.Etcd, error) {
+func startMember(cfg *embed.Config, log *slog.Logger, ready func(*embed.Etcd) error) (*embed.Etcd, error) {
 	starting.Lock()
 	defer starting.Unlock()
 	setGlobals()
-	member, err := embed.StartEtcd(cfg)
+	a := alarm{log: log, starting: make(chan error), started: make(chan struct{})}
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(errorLogger(log).WithOptions(zap.WithFatalHook(a), zap.WithPanicHook(a)))
+	var member *embed.Etcd
+	err := a.survive(func() (err error) {
+		if err = inspect(cfg.Dir); err == nil {
+			member, err = embed.StartEtcd(cfg)
+		}
+		if err != nil {
+			return err
+		}
+		if err = ready(member); err != nil {
+			member.Server.HardStop()
+			member.Close()
+		}
+		return err
+	})
 	if err != nil {
-		return nil, err
-	}
-	if err := ready(member); err != nil {
-		member.Server.HardStop()
-		member.Close()
 		return nil, err
 	}
 	return member, nil

@@ -39,7 +39,7 @@ func peerURL(address netip.AddrPort) url.URL { return url.URL{Scheme: "https", H
 // start starts a member that has peers or expects them, and returns once it votes
 // in a cluster that has a leader. That takes as long as the quorum does.
 func (p *Peering) start(ctx context.Context, dir string, log *slog.Logger) (*embed.Etcd, error) {
-	cfg, own := memberConfig(dir, log), peerURL(p.Address)
+	cfg, own := memberConfig(dir), peerURL(p.Address)
 	cfg.Name, cfg.InitialCluster = p.Name, p.Name+"="+own.String()
 	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = []url.URL{own}, []url.URL{own}
 	cfg.PeerTLSInfo = transport.TLSInfo{
@@ -61,7 +61,7 @@ func (p *Peering) start(ctx context.Context, dir string, log *slog.Logger) (*emb
 	}
 	joining := func() bool { return p.Join != nil && !wal.Exist(filepath.Join(dir, "member", "wal")) }
 	if !joining() {
-		return startMember(cfg, ready)
+		return startMember(cfg, log, ready)
 	}
 	cfg.ClusterState = embed.ClusterStateFlagExisting
 	for tries := 1; ; tries++ { // The members change if another server joins meanwhile.
@@ -75,7 +75,7 @@ func (p *Peering) start(ctx context.Context, dir string, log *slog.Logger) (*emb
 				cfg.InitialCluster += "," + strconv.FormatUint(m.ID, 16) + "=" + m.URL
 			}
 		}
-		if member, err := startMember(cfg, ready); err == nil || !joining() || tries == 5 || !await.Pause(ctx, rand.N(time.Second)) {
+		if member, err := startMember(cfg, log, ready); err == nil || !joining() || tries == 5 || !await.Pause(ctx, rand.N(time.Second)) {
 			return member, err
 		}
 	}

@@ -48,6 +48,9 @@ func Open(ctx context.Context, config Config, usage *Usage, log *slog.Logger) (*
 	}
 	client := &kubernetes.Client{Client: etcd}
 	client.Kubernetes = claimingClient{Interface: client, kv: client.KV}
+	if member != nil {
+		client.Kubernetes = &roomyClient{Interface: client.Kubernetes, member: member.Server, log: log}
+	}
 	s := &Store{member: member, shared: config.shared(), log: log, client: client, usage: usage}
 
 	stored, err := client.KV.Get(ctx, objectRoot+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly())

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -165,6 +167,7 @@ func (w *watcher) dequeue() []*event {
 
 func (w *watcher) run(ctx context.Context, initial []watch.Event, since int64) {
 	feed := w.resource.store.feed
+	defer panics.Contain()
 	defer close(w.results)
 	defer feed.unsubscribe(w)
 	if deadline, ok := ctx.Deadline(); ok && w.predicate.AllowWatchBookmarks {

@@ -73,12 +73,16 @@ func New(cfg Config, log *slog.Logger) (*Census, error) {
 }
 
 // Complete tells whether the graph has loaded every resource in use.
-func (c *Census) Complete() bool {
+func (c *Census) Complete() bool { return c.Loaded(func(schema.GroupResource) bool { return true }) }
+
+// Loaded is Complete for the resources that matter to the caller. One whose
+// conversion webhook is dead never loads, and should hold up no other.
+func (c *Census) Loaded(matters func(schema.GroupResource) bool) bool {
 	used, _ := c.cfg.Used()
 	c.watchesMu.Lock()
 	defer c.watchesMu.Unlock()
-	for _, w := range c.watches {
-		if !cache.IsDone(w.loaded) {
+	for name, w := range c.watches {
+		if matters(name) && !cache.IsDone(w.loaded) {
 			return false
 		}
 	}

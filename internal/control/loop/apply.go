@@ -7,10 +7,11 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -44,23 +45,23 @@ func alike(a, b Action) bool {
 func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
 	written, failures := make([]Object, len(batch)), make([]error, len(batch))
 	var next atomic.Int64
-	work := func(end int) {
-		for i := int(next.Add(1)) - 1; i < end; i = int(next.Add(1)) - 1 {
-			written[i], failures[i] = l.applyOne(ctx, key, batch[i])
-		}
-	}
 	// Creates that the API refuses tend to be refused alike, so one goes first.
 	if batch[0].Verb == VerbCreate && !batch[0].Apart {
-		if work(1); failures[0] != nil {
+		if written[0], failures[0] = l.applyOne(ctx, key, batch[0]); failures[0] != nil {
 			return failures[0]
 		}
 		next.Store(1)
 	}
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < len(batch); i = int(next.Add(1)) - 1 {
+			written[i], failures[i] = l.applyOne(ctx, key, batch[i])
+		}
+	}
 	var helpers sync.WaitGroup
 	for range min(len(batch)-int(next.Load()), parallelWrites) - 1 {
-		helpers.Go(func() { work(len(batch)) })
+		helpers.Go(work)
 	}
-	work(len(batch))
+	work()
 	helpers.Wait()
 	l.mu.Lock()
 	watches := l.watches
@@ -76,10 +77,11 @@ func (l *Loop) applyBatch(ctx context.Context, key Key, batch []Action) error {
 }
 
 // applyOne returns the object that it wrote, if any.
-func (l *Loop) applyOne(ctx context.Context, key Key, action Action) (Object, error) {
+func (l *Loop) applyOne(ctx context.Context, key Key, action Action) (_ Object, err error) {
+	defer panics.Into(&err)
 	switch action.Verb {
 	case VerbWake:
-		l.queue.AddAfter(key, time.Until(action.At))
+		l.wakeAt(key, action.At)
 		return nil, nil
 	case VerbRest:
 		return nil, nil // see release

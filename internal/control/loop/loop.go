@@ -11,19 +11,26 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
+	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+
+	"cluster.local/proa/internal/panics"
+	"cluster.local/proa/internal/wallclock"
 )
 
 const (
 	workers    = 4
 	firstRetry = 5 * time.Millisecond
 	lastRetry  = time.Minute
+	// A worker that one key has held this long, as a dead webhook can, gets a relief.
+	stuckAfter  = time.Second
+	mostReliefs = 60
 )
 
 // A Key names one unit of a controller's work, usually an object.
@@ -55,7 +62,11 @@ type Loop struct {
 	queue      workqueue.TypedRateLimitingInterface[Key]
 	log        *slog.Logger
 
+	running sync.WaitGroup
+	stuck   atomic.Int32 // workers that have been relieved
+
 	mu       sync.Mutex
+	asleep   map[Key]bool // until some time of day
 	failures map[Key]error
 	watches  []Watch // only ever appended to
 }
@@ -68,6 +79,7 @@ func New(controller Controller, client *Client, log *slog.Logger) *Loop {
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, lastRetry)),
 		log:        log.With("controller", controller.Name),
 		failures:   map[Key]error{},
+		asleep:     map[Key]bool{},
 	}
 }
 
@@ -82,14 +94,29 @@ func (l *Loop) Run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	var running sync.WaitGroup
+	defer wallclock.OnJump(l.wakeSleepers)()
 	for range workers {
-		running.Go(func() { l.work(ctx) })
+		l.running.Go(func() { l.work(ctx) })
 	}
 	<-ctx.Done()
 	l.queue.ShutDown()
-	running.Wait()
+	l.running.Wait()
 	return nil
+}
+
+func (l *Loop) wakeAt(key Key, at time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.asleep[key] = true
+	l.queue.AddAfter(key, time.Until(at))
+}
+
+func (l *Loop) wakeSleepers() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for key := range l.asleep {
+		l.queue.Add(key)
+	}
 }
 
 func (l *Loop) follow(ctx context.Context, watches ...Watch) error {
@@ -108,35 +135,51 @@ func (l *Loop) follow(ctx context.Context, watches ...Watch) error {
 	return nil
 }
 
+// work serves keys until the loop ends, or another worker has taken its place.
 func (l *Loop) work(ctx context.Context) {
+	relieved := make(chan bool, 1)
+	watchdog := time.AfterFunc(math.MaxInt64, func() { relieved <- l.relieve(ctx) })
+	defer watchdog.Stop()
 	for {
 		key, closed := l.queue.Get()
 		if closed || ctx.Err() != nil {
 			return
 		}
-		l.mu.Lock()
-		pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key], Follow: l.follow}
-		l.mu.Unlock()
-		actions, err := l.plan(ctx, pass)
-		if err == nil {
-			err = l.apply(ctx, key, actions)
+		watchdog.Reset(stuckAfter)
+		l.serve(ctx, key)
+		if !watchdog.Stop() && <-relieved {
+			l.stuck.Add(-1)
+			return
 		}
-		if ctx.Err() == nil {
-			l.settle(pass, err)
-		}
-		l.release(pass, actions)
 	}
 }
 
-// plan turns a panic into the failure of one key, which spares the rest of the server.
-func (l *Loop) plan(ctx context.Context, pass Pass) (actions []Action, err error) {
-	defer func() {
-		if reason := recover(); reason != nil {
-			l.log.Error("plan panicked", "key", pass.Key.String(), "stack", string(debug.Stack()))
-			err = fmt.Errorf("a fault in proa: %v", reason)
+func (l *Loop) relieve(ctx context.Context) bool {
+	if l.stuck.Add(1) > mostReliefs {
+		l.stuck.Add(-1)
+		return false
+	}
+	l.running.Go(func() { l.work(ctx) })
+	return true
+}
+
+// serve makes one pass. A panic fails only its key.
+func (l *Loop) serve(ctx context.Context, key Key) {
+	l.mu.Lock()
+	pass := Pass{Key: key, Now: time.Now(), Failure: l.failures[key], Follow: l.follow}
+	delete(l.asleep, key)
+	l.mu.Unlock()
+	var actions []Action
+	err := panics.Catch(func() (err error) {
+		if actions, err = l.controller.Plan(ctx, pass); err != nil {
+			return err
 		}
-	}()
-	return l.controller.Plan(ctx, pass)
+		return l.apply(ctx, key, actions)
+	})
+	if ctx.Err() == nil {
+		l.settle(pass, err)
+	}
+	l.release(pass, actions)
 }
 
 // release lets a key be planned again, after any rest that it is due. The

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/panics"
 )
 
 // catchUpLimit bounds the wait for a write to show in a cache. It is reached
@@ -70,7 +72,11 @@ func Self[T Object](obj T) []Key { return []Key{cache.MetaObjectToName(obj)} }
 
 // Handler calls changed for each event of an informer. It passes nil as the old
 // form of a new object, and as the new form of a deleted one.
-func Handler(changed func(before, after Object)) cache.ResourceEventHandler {
+func Handler(handle func(before, after Object)) cache.ResourceEventHandler {
+	changed := func(before, after Object) {
+		defer panics.Contain()
+		handle(before, after)
+	}
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { changed(nil, obj.(Object)) },
 		UpdateFunc: func(before, after any) { changed(before.(Object), after.(Object)) },

@@ -71,7 +71,7 @@ func New(shared informers.SharedInformerFactory, objects *census.Census, client 
 			if q == nil {
 				return nil, nil
 			}
-			if !objects.Complete() {
+			if !objects.Loaded(func(of schema.GroupResource) bool { return limits(q, of) }) {
 				return nil, loop.ErrStale
 			}
 			return plan(q, c.count(q), since, pass.Now), nil
@@ -96,6 +96,15 @@ func (c *controller) unchangedSince(pass loop.Pass, q *corev1.ResourceQuota) tim
 		c.seen[pass.Key] = sighting{q.ResourceVersion, pass.Now}
 	}
 	return c.seen[pass.Key].at
+}
+
+func limits(q *corev1.ResourceQuota, of schema.GroupResource) bool {
+	for name := range q.Spec.Hard {
+		if quota.ResourceOf(name) == of {
+			return true
+		}
+	}
+	return false
 }
 
 // count adds up what the caches hold of each thing that the quota limits.

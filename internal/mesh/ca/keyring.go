@@ -19,6 +19,7 @@ import (
 	istioca "istio.io/api/security/v1alpha1"
 
 	"cluster.local/proa/internal/mesh/spiffe"
+	"cluster.local/proa/internal/wallclock"
 )
 
 // renewalRetry is the pause after a renewal that failed.
@@ -36,7 +37,9 @@ type Keyring struct {
 
 // NewKeyring returns an empty keyring.
 func NewKeyring(client istioca.IstioCertificateServiceClient, log *slog.Logger) *Keyring {
-	return &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}, rotation: rotation{retired: map[string]time.Time{}, former: map[string]time.Time{}, stale: make(chan struct{})}}
+	k := &Keyring{client: client, log: log, held: map[spiffe.ID]*Credential{}, rotation: rotation{retired: map[string]time.Time{}, former: map[string]time.Time{}, stale: make(chan struct{})}}
+	wallclock.OnJump(k.rotation.reissue) // A keyring lasts as long as its process.
+	return k
 }
 
 // Acquire returns the credential of an identity, which is renewed at half its

@@ -41,14 +41,17 @@ func (k *Keyring) Trust(next *securitypb.Trust) {
 		r.former[before[0]] = time.Now().Add(rootGrace)
 	}
 	if r.current != nil && r.current.Issuer != next.Issuer {
-		time.AfterFunc(reissueDelay, func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			close(r.stale)
-			r.stale = make(chan struct{})
-		})
+		time.AfterFunc(reissueDelay, r.reissue)
 	}
 	r.current, r.pool = next, nil
+}
+
+// reissue has every certificate replaced.
+func (r *rotation) reissue() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.stale)
+	r.stale = make(chan struct{})
 }
 
 func (r *rotation) next() <-chan struct{} {

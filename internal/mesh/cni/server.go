@@ -9,8 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/cni/plugin"
 	"cluster.local/proa/internal/mesh/socket"
+	"cluster.local/proa/internal/panics"
 )
 
 const requestTimeout = 10 * time.Second
@@ -30,13 +32,14 @@ func Serve(ctx context.Context, listener net.Listener, handle func(context.Conte
 	defer answering.Wait()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	for {
-		conn, err := listener.Accept()
+		conn, err := doorman.Accept(listener.Accept)
 		if err != nil && ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("accept the CNI plugin: %w", err)
 		}
 		answering.Go(func() {
+			defer panics.Contain()
 			defer conn.Close()
 			var request plugin.Request
 			var reply plugin.Reply

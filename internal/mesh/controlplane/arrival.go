@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"cluster.local/proa/internal/doorman"
 )
 
 // maxAge, and up to as much again, bounds how long a revoked token is still sent changes.
@@ -23,7 +25,7 @@ func (s *Server) Accept(ctx context.Context, conn net.Conn, node string) {
 // AcceptTLS takes the connections of a TLS listener, until it fails. Each call on them must bring a token.
 func (s *Server) AcceptTLS(ctx context.Context, listener net.Listener) error {
 	for {
-		conn, err := listener.Accept()
+		conn, err := doorman.Accept(listener.Accept)
 		if err != nil {
 			return err
 		}

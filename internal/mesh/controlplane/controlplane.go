@@ -23,10 +23,12 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/ca"
 	"cluster.local/proa/internal/mesh/socket"
 	"cluster.local/proa/internal/mesh/wire/xdspb"
 	"cluster.local/proa/internal/mesh/xds"
+	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/pki"
 )
 
@@ -113,7 +115,7 @@ func (s *Server) Run(ctx context.Context) (err error) {
 
 func (s *Server) acceptOwnNode(ctx context.Context, listener net.Listener) error {
 	for {
-		conn, err := listener.Accept()
+		conn, err := doorman.Accept(listener.Accept)
 		if err != nil {
 			return err
 		}
@@ -137,7 +139,8 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 
 	// A change wakes every connection at once, so none has a buffer. With fixed windows, none is sent pings.
 	s.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.ReadBufferSize(0), grpc.WriteBufferSize(0),
-		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20), grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxStreams))
+		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20), grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.UnaryInterceptor(panics.Unary), grpc.StreamInterceptor(panics.Stream))
 	defer s.grpc.Stop()
 	discovery := &xds.Server{Name: s.cfg.Name, Store: s.view.store, Sources: map[string]xds.Source{}, Authenticate: s.authenticate, Settle: s.view.settle, Log: s.log}
 	if routes := s.cfg.Routes; routes != nil {

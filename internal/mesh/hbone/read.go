@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"cluster.local/proa/internal/mesh/pump"
+	"cluster.local/proa/internal/panics"
 )
 
 var (
@@ -20,7 +21,8 @@ var (
 )
 
 // read handles frames until the session fails.
-func (s *Session) read() error {
+func (s *Session) read() (err error) {
+	defer panics.Into(&err)
 	for {
 		header, err := s.reader.ReadFrameHeader()
 		if err != nil {
@@ -190,6 +192,7 @@ func (s *Session) onRequest(f *http2.MetaHeadersFrame) error {
 	malformed := stream.Authority == "" || f.PseudoValue("scheme")+f.PseudoValue("path")+f.PseudoValue("protocol") != ""
 	s.handlers.Go(func() {
 		defer stream.Close()
+		defer panics.Contain()
 		switch {
 		case !isConnect:
 			stream.Refuse(http.StatusMethodNotAllowed)

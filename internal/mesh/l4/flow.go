@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/mesh/pump"
 	"cluster.local/proa/internal/mesh/spiffe"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
+	"cluster.local/proa/internal/panics"
 )
 
 // A flow is one connection of an application, and its line in the access log.
@@ -50,7 +51,7 @@ func (p *pod) carry(f *flow, run func() error) {
 	p.flows[f] = true
 	p.mu.Unlock()
 
-	err := run()
+	err := panics.Catch(run)
 	if err != nil {
 		err = cmp.Or(context.Cause(f.ctx), err)
 	}

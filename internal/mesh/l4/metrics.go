@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/authz"
 	"cluster.local/proa/internal/mesh/hbone"
 	"cluster.local/proa/internal/mesh/metrics"
@@ -65,6 +66,6 @@ func (p *proxy) serveMetrics(ctx context.Context, address string) (stop func()) 
 	paths.Handle("GET /stats/prometheus", &p.metrics)
 	paths.Handle("GET /metrics", &p.metrics)
 	server := &http.Server{Handler: paths, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute}
-	go func() { _ = server.Serve(listener) }() // ends when stop is called
+	go func() { _ = server.Serve(doorman.Guard(listener, doorman.Few)) }() // ends when stop is called
 	return func() { listener.Close(); server.Close() }
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/mesh/capture"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -57,6 +58,7 @@ func (p *pod) serveNames() {
 		forwarding <- struct{}{}
 		go func(query []byte) {
 			defer func() { <-forwarding }()
+			defer panics.Contain()
 			answer := p.answer(query)
 			if answer == nil {
 				answer = p.forward(query)

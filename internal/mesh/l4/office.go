@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/socket"
 	"cluster.local/proa/internal/mesh/zds"
 )
@@ -34,7 +35,7 @@ func (p *proxy) takeOffice() error {
 	p.leaveOffice = func() { cancel(); stopMetrics(); listener.Close(); lock.Close() }
 	go func() {
 		for {
-			conn, err := listener.AcceptUnix()
+			conn, err := doorman.Accept(listener.AcceptUnix)
 			if err != nil {
 				return
 			}

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/ca"
 	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/hbone"
@@ -21,6 +22,7 @@ import (
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 	"cluster.local/proa/internal/mesh/zds"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -107,7 +109,7 @@ func (p *pod) serve() {
 }
 
 func (p *pod) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
-	for {
+	for open := new(doorman.Tally); ; {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
@@ -115,9 +117,13 @@ func (p *pod) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
 			p.proxy.log.Warn("connection not accepted", "pod", p.Namespace+"/"+p.Name, "err", err)
 			time.Sleep(acceptPause)
 			continue
+		} else if !open.Admit(conn) {
+			continue
 		}
 		p.running.Go(func() {
+			defer open.Leave()
 			defer conn.Close()
+			defer panics.Contain()
 			handle(conn)
 		})
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"cluster.local/proa/internal/doorman"
 )
 
 // acceptPause is the wait after a failure such as a lack of descriptors.
@@ -48,7 +50,7 @@ func (l *listener) open(at socket) error {
 }
 
 func (l *listener) accept(tcp net.Listener) {
-	for {
+	for open := new(doorman.Tally); ; {
 		conn, err := tcp.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
@@ -58,9 +60,13 @@ func (l *listener) accept(tcp net.Listener) {
 			time.Sleep(acceptPause)
 			continue
 		}
+		if !open.Admit(conn) {
+			continue
+		}
 		c := l.adopt(context.Background(), conn)
 		c.Source, c.Destination = addressOf(conn.RemoteAddr()), addressOf(conn.LocalAddr())
 		l.proxy.running.Go(func() {
+			defer open.Leave()
 			if err := c.serve(); err != nil {
 				l.proxy.Log.Debug("connection failed", "src.addr", c.Source, "err", err)
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/mesh/http1"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -54,6 +55,7 @@ func (r *request) mirror(mirrors []mirror) func(body []byte) {
 }
 
 func (r *request) sendAndDiscard(body []byte) {
+	defer panics.Contain()
 	defer r.cluster.mirrors.Add(-1)
 	if r.cluster.mirrors.Add(1) > maxMirrors {
 		return

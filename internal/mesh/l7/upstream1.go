@@ -15,6 +15,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/http1"
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/panics"
 )
 
 // patience is how often a wait for a server looks whether the client is still there.
@@ -118,8 +119,8 @@ func (u *upstream1) roundTrip() (http1.Head, error) {
 		sending, own := make(chan error, 1), *a
 		u.sending = sending
 		go func() {
-			err := errors.Join(u.out.Flush(), writeContent(u.out, own))
-			if sending <- err; errors.Is(err, errBody) {
+			err := panics.Catch(func() error { return errors.Join(u.out.Flush(), writeContent(u.out, own)) })
+			if sending <- err; errors.Is(err, errBody) || errors.Is(err, panics.ErrFault) {
 				u.socket.Close()
 			}
 		}()

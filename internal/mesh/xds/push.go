@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"cluster.local/proa/internal/mesh/wire/xdspb"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -73,6 +74,7 @@ type answer struct {
 
 // consultSources returns by type what is due from them. They may be slow, so it holds no lock meanwhile.
 func (w *watcher) consultSources() map[string]answer {
+	defer panics.Contain()
 	wanted := map[string][]string{}
 	w.locked(func() {
 		for typeURL, sub := range w.subscriptions {

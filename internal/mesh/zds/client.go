@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/mesh/wire/zdspb"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -44,7 +45,8 @@ func Follow(ctx context.Context, path string, proxy Proxy, log *slog.Logger) {
 	}
 }
 
-func obey(ctx context.Context, conn *net.UnixConn, proxy Proxy) error {
+func obey(ctx context.Context, conn *net.UnixConn, proxy Proxy) (err error) {
+	defer panics.Into(&err)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if err := send(conn, &zdspb.ZdsHello{Version: zdspb.Version_V1}, nil); err != nil {

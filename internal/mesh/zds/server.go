@@ -10,7 +10,9 @@ import (
 	"slices"
 	"sync"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/socket"
+	"cluster.local/proa/internal/panics"
 )
 
 // A Pod is a workload and the path of its network namespace.
@@ -65,7 +67,7 @@ func (s *Server) Run(ctx context.Context) error {
 	context.AfterFunc(running, func() { listener.Close() })
 	close(s.listening)
 	for {
-		conn, err := listener.AcceptUnix()
+		conn, err := doorman.Accept(listener.AcceptUnix)
 		if err != nil && ctx.Err() != nil {
 			return nil
 		} else if err != nil {
@@ -91,7 +93,8 @@ func (s *Server) lock(ctx context.Context) error {
 func (s *Server) unlock() { <-s.turn }
 
 // attend lasts as long as one proxy's connection.
-func (s *Server) attend(ctx context.Context, conn *net.UnixConn) error {
+func (s *Server) attend(ctx context.Context, conn *net.UnixConn) (err error) {
+	defer panics.Into(&err)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	proxy, err := meet(conn)

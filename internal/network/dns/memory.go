@@ -13,6 +13,7 @@ const (
 	// longestMemory is short, as in other clusters, so that a changed record is soon seen.
 	longestMemory = 30 // seconds
 	mostMemories  = 10000
+	largestMemory = 4096 // bytes
 )
 
 // memory keeps the upstream servers' replies, denials too, for as long as their
@@ -82,7 +83,7 @@ func recordsOf(reply *dns.Msg) []dns.RR {
 
 func lifeOf(reply *dns.Msg) time.Duration {
 	records := recordsOf(reply)
-	if len(records) == 0 || reply.Truncated || reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
+	if len(records) == 0 || reply.Truncated || reply.Len() > largestMemory || reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
 		return 0
 	}
 	seconds := uint32(longestMemory)

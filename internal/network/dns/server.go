@@ -20,7 +20,9 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/network/podnet"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -82,7 +84,8 @@ func (s *Server) Run(ctx context.Context) error {
 		if err := cmp.Or(udpErr, tcpErr); err != nil {
 			return fmt.Errorf("cluster DNS: %w; stop the name server that listens on all addresses", err)
 		}
-		servers = append(servers, &dns.Server{Net: "udp", PacketConn: udp, UDPSize: maxUDPSize}, &dns.Server{Net: "tcp", Listener: tcp})
+		// A read of UDP that times out only wakes the process.
+		servers = append(servers, &dns.Server{Net: "udp", PacketConn: udp, UDPSize: maxUDPSize, ReadTimeout: time.Hour}, &dns.Server{Net: "tcp", Listener: doorman.Guard(tcp, doorman.Some)})
 	}
 	close(s.ready)
 
@@ -95,6 +98,7 @@ func (s *Server) Run(ctx context.Context) error {
 
 func (s *Server) serve(ctx context.Context, server *dns.Server) error {
 	server.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		defer panics.Contain()
 		if err := w.WriteMsg(fit(s.answer(ctx, server.Net, query), query, server.Net)); err != nil {
 			s.log.Debug("DNS reply not sent", "client", w.RemoteAddr(), "err", err)
 		}

@@ -14,6 +14,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/network/endpoint"
 )
 
@@ -101,7 +102,7 @@ func (h *healthPorts) listen(check *healthCheck) error {
 			port.server.Close()
 			return fmt.Errorf("open a health-check port: %w", err)
 		}
-		go func() { _ = port.server.Serve(listener) }() // until it is closed
+		go func() { _ = port.server.Serve(doorman.Guard(listener, doorman.Few)) }() // until it is closed
 	}
 	h.open[check.port] = port
 	return nil

@@ -38,6 +38,8 @@ import (
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/stats"
 	"cluster.local/proa/internal/node/volume"
+	"cluster.local/proa/internal/textfile"
+	"cluster.local/proa/internal/wallclock"
 )
 
 // Config describes the node.
@@ -163,6 +165,13 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.running.Wait()
 	g, ctx := errgroup.WithContext(ctx)
 	defer a.recordEvents(ctx)()
+	defer wallclock.OnJump(func() {
+		a.volumes.OutdateTokens()
+		a.eachWorker(func(w *worker) {
+			w.staleVolumes()
+			w.poke()
+		})
+	})()
 	g.Go(func() error { return a.devices.Run(ctx) })
 	g.Go(func() error { return a.resources.Run(ctx) })
 	g.Go(func() error { return a.plugins.Run(ctx) })
@@ -202,7 +211,7 @@ func (a *Agent) prepare() (err error) {
 	resolver, _ := os.ReadFile(a.cfg.ResolvConf) // a machine without one resolves no outside name
 	hosts, _ := os.ReadFile("/etc/hosts")
 	a.node = podspec.Node{
-		ClusterDNS: a.cfg.ClusterDNS, ClusterDomain: a.cfg.ClusterDomain, Resolver: podspec.ParseResolver(string(resolver)), Hosts: string(hosts),
+		ClusterDNS: a.cfg.ClusterDNS, ClusterDomain: a.cfg.ClusterDomain, Resolver: podspec.ParseResolver(string(resolver)), Hosts: string(textfile.Clean(hosts)),
 		Capacity: a.described.Capacity, Allocatable: a.described.Allocatable, LogDir: a.podLogDir(), SeccompDir: filepath.Join(a.cfg.RootDir, "seccomp"),
 	}
 	a.ledger.room = a.described.Allocatable

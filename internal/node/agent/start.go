@@ -21,6 +21,7 @@ import (
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/volume"
+	"cluster.local/proa/internal/panics"
 )
 
 const (
@@ -45,11 +46,15 @@ func (w *worker) beginStart(ctx context.Context, v *view, starts []start) *start
 	w.mu.Unlock()
 	w.tasks.Go(func() {
 		defer cancel()
-		at, podFailure := w.preparePod(ctx, v)
+		var at site
+		podFailure := attempt(func() (failure *startError) {
+			at, failure = w.preparePod(ctx, v)
+			return failure
+		})
 		for i, s := range starts {
 			failure := podFailure
 			if failure == nil && ctx.Err() == nil {
-				failure = w.startContainer(ctx, at, s)
+				failure = attempt(func() *startError { return w.startContainer(ctx, at, s) })
 			}
 			if ctx.Err() == nil {
 				w.settleStart(v.pod, s.container.Name, failure, podFailure == nil || i == 0)
@@ -61,6 +66,14 @@ func (w *worker) beginStart(ctx context.Context, v *view, starts []start) *start
 		w.poke()
 	})
 	return task
+}
+
+// attempt makes a panic the failure of one start.
+func attempt(step func() *startError) (failure *startError) {
+	if err := panics.Catch(func() error { failure = step(); return nil }); err != nil {
+		return &startError{reasonConfig, "Failed", err}
+	}
+	return failure
 }
 
 // settleStart records how a start went, and when to try again if it failed.

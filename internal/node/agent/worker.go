@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/node/csi"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/node/volume"
+	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
 )
@@ -188,6 +189,7 @@ func (w *worker) look(ctx context.Context) (v *view, starting *startTask, refres
 
 // pass observes, plans, acts and reports, once.
 func (w *worker) pass(ctx context.Context) (wake time.Time, done bool, err error) {
+	defer panics.Into(&err)
 	v, starting, refreshing, err := w.look(ctx)
 	if err != nil {
 		return time.Time{}, false, err
@@ -264,7 +266,8 @@ func (w *worker) refreshVolumes(ctx context.Context, pod *corev1.Pod, now time.T
 	return time.Time{}
 }
 
-func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) error {
+func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) (err error) {
+	defer panics.Into(&err)
 	patience := 3 * apiPatience
 	if storage.HasExternal(pod) {
 		patience = csi.Patience

@@ -20,9 +20,11 @@ import (
 	"github.com/vishvananda/netlink"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/netns"
 	"cluster.local/proa/internal/node/cni/plugin"
 	"cluster.local/proa/internal/node/runtime"
+	"cluster.local/proa/internal/panics"
 )
 
 // link is the one name that a pod's interface can have.
@@ -51,7 +53,7 @@ func (s *Server) Run(ctx context.Context) error {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	for {
-		conn, err := listener.Accept()
+		conn, err := doorman.Accept(listener.Accept)
 		if ctx.Err() != nil {
 			return nil
 		} else if err != nil {
@@ -86,6 +88,7 @@ func (s *Server) install() error {
 }
 
 func (s *Server) serve(ctx context.Context, conn net.Conn) {
+	defer panics.Contain()
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -22,6 +22,7 @@ import (
 	"k8s.io/cri-streaming/pkg/streaming"
 
 	"cluster.local/proa/internal/node/runtime"
+	"cluster.local/proa/internal/panics"
 )
 
 // maxMessage is what CRI's clients allow.
@@ -43,7 +44,7 @@ func Serve(ctx context.Context, socket string, containers *runtime.Runtime) erro
 	}
 	s := &service{Runtime: containers}
 	s.streams = sync.OnceValues(func() (streaming.Server, error) { return serveStreams(ctx, containers) })
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage))
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage), grpc.UnaryInterceptor(panics.Unary), grpc.StreamInterceptor(panics.Stream))
 	cri.RegisterRuntimeServiceServer(server, s)
 	cri.RegisterImageServiceServer(server, s)
 	defer context.AfterFunc(ctx, server.Stop)()

@@ -24,6 +24,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"cluster.local/proa/internal/panics"
 )
 
 // patience bounds each call to a plugin.
@@ -76,7 +78,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		return fmt.Errorf("listen for device plugins: %w", err)
 	}
 	m.life = ctx
-	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(panics.Unary))
 	pluginapi.RegisterRegistrationServer(server, m)
 	defer m.following.Wait()
 	defer context.AfterFunc(ctx, server.Stop)()

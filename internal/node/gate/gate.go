@@ -25,6 +25,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/kubernetes"
+
+	"cluster.local/proa/internal/doorman"
 )
 
 // A permission is remembered this long, so that a scrape seldom costs the API anything.
@@ -50,6 +52,7 @@ func (g *Gate) Run(ctx context.Context) error {
 		Handler:           http.HandlerFunc(g.serve),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          slog.NewLogLogger(g.Log.Handler(), slog.LevelDebug),
+		MaxHeaderBytes:    256 << 10,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		TLSConfig: &tls.Config{
@@ -58,7 +61,7 @@ func (g *Gate) Run(ctx context.Context) error {
 		},
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.ServeTLS(g.Listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.ServeTLS(doorman.Guard(g.Listener, doorman.Some), "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -118,13 +118,14 @@ func (s *Set) addFields(p projection, pod *corev1.Pod, items []corev1.DownwardAP
 type token struct {
 	value string
 	renew time.Time
+	epoch int64
 }
 
 // addToken adds a token that is bound to the pod, and renews it when a fifth of
 // its life is left or a day has passed.
 func (s *Set) addToken(ctx context.Context, p projection, pod *corev1.Pod, volume string, want *corev1.ServiceAccountTokenProjection) error {
 	key, now := volume+"/"+want.Path, time.Now()
-	if !now.Before(s.tokens[key].renew) {
+	if epoch := s.epoch.Load(); !now.Before(s.tokens[key].renew) || s.tokens[key].epoch != epoch {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 			ExpirationSeconds: want.ExpirationSeconds,
 			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
@@ -137,7 +138,7 @@ func (s *Set) addToken(ctx context.Context, p projection, pod *corev1.Pod, volum
 			return fmt.Errorf("request a token: %w", err)
 		}
 		life := issued.Status.ExpirationTimestamp.Sub(now)
-		s.tokens[key] = token{value: issued.Status.Token, renew: now.Add(min(life/5*4, 24*time.Hour))}
+		s.tokens[key] = token{value: issued.Status.Token, renew: now.Add(min(life/5*4, 24*time.Hour)), epoch: epoch}
 	}
 	p.add(want.Path, []byte(s.tokens[key].value), nil)
 	return nil

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,7 +35,11 @@ type Manager struct {
 	sources            sourceWatches
 	choosingUsers      sync.Mutex
 	choosingHolder     sync.Mutex
+	epoch              atomic.Int64 // tokens of an earlier one are due
 }
+
+// OutdateTokens has the next Prepare of each pod renew them.
+func (m *Manager) OutdateTokens() { m.epoch.Add(1) }
 
 // NewManager returns a manager that keeps a folder for each pod in diskDir, and
 // another in memoryDir, which must be on a tmpfs.

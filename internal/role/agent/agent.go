@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
+	"cluster.local/proa/internal/disk"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/socket"
@@ -41,6 +42,14 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 		return err
 	}
 	defer lock.Close()
+	if err := disk.Check(cfg.Node.DataDir, 0); err != nil { // On a full disk it starts, and makes room.
+		return err
+	}
+	held, err := disk.Lock(cfg.Node.DataDir)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
 	state, err := cfg.Node.Remember(node.AgentRole, cfg.Joining)
 	if err == nil && state == nil {
 		state, err = cfg.Node.Join(ctx, cfg.Joining, join.Request{}, log)

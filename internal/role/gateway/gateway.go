@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/l7"
 	"cluster.local/proa/internal/mesh/metrics"
 	"cluster.local/proa/internal/mesh/route"
@@ -89,9 +90,9 @@ type gateway struct {
 
 func (g *gateway) applyFile(path string) error {
 	var config route.Config
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err == nil {
-		err = json.Unmarshal(textfile.Clean(text), &config)
+		err = json.Unmarshal(text, &config)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", path, err)
@@ -129,6 +130,8 @@ func serve(port int, path string, handler http.Handler) error {
 	}
 	mux := http.NewServeMux()
 	mux.Handle(path, handler)
-	go func() { _ = (&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}).Serve(listener) }()
+	go func() {
+		_ = (&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}).Serve(doorman.Guard(listener, doorman.Few))
+	}()
 	return nil
 }

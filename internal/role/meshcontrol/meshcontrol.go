@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/mesh/gateway"
 	"cluster.local/proa/internal/mesh/inject"
@@ -113,5 +114,9 @@ func serve(ctx context.Context, mesh *controlplane.Server, address string, root 
 
 func listen(address, protocol string, root *pki.Authority) (net.Listener, error) {
 	own := root.Source(pki.Subject{Name: xds.ServerName, DNS: []string{xds.ServerName}, Lifetime: 24 * time.Hour})
-	return tls.Listen("tcp", address, &tls.Config{GetCertificate: own.ForServer, NextProtos: []string{protocol}, SessionTicketsDisabled: true})
+	tcp, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return tls.NewListener(doorman.Guard(tcp, doorman.Many), &tls.Config{GetCertificate: own.ForServer, NextProtos: []string{protocol}, SessionTicketsDisabled: true}), nil
 }

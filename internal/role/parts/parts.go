@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"cluster.local/proa/internal/await"
+	"cluster.local/proa/internal/panics"
 )
 
 // ErrRestart is for a part to return when the process must begin afresh. Containers outlive that.
@@ -28,7 +30,7 @@ type part struct {
 	run  func(context.Context) error
 }
 
-// Add adds a part. If it fails, all stop.
+// Add adds a part. If it fails, all stop. If it panics, the process restarts.
 func (s *Set) Add(name string, run func(context.Context) error) {
 	s.parts = append(s.parts, part{name, run})
 }
@@ -45,7 +47,10 @@ func (s *Set) Run(ctx context.Context, ready func()) error {
 	g, ctx := errgroup.WithContext(ctx)
 	for _, p := range s.parts {
 		g.Go(func() error {
-			if err := p.run(ctx); err != nil {
+			if err := panics.Catch(func() error { return p.run(ctx) }); errors.Is(err, panics.ErrFault) {
+				await.Pause(ctx, time.Second) // It may happen again at once.
+				return fmt.Errorf("%s: %w: %w", p.name, err, ErrRestart)
+			} else if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
 			return nil

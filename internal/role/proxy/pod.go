@@ -16,6 +16,7 @@ import (
 
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/l4"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/xds"
@@ -38,7 +39,7 @@ func runInPod(cfg l4.Config) error {
 	}
 	defer health.Close()
 	go func() {
-		_ = http.Serve(health, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { // until it is closed
+		_ = http.Serve(doorman.Guard(health, doorman.Few), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { // until it is closed
 			if !ready.Load() {
 				http.Error(w, "the node's agent, istio-cni-node, has not handed over its pods", http.StatusServiceUnavailable)
 			}

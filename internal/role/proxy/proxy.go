@@ -18,6 +18,7 @@ import (
 
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/mesh/l4"
+	"cluster.local/proa/internal/wallclock"
 )
 
 const role = l4.Role
@@ -55,6 +56,7 @@ func run(args []string) error {
 		// The applications at both ends need the rest, and fewer threads gather larger batches.
 		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
 	}
+	wallclock.Watch()
 	if *inPod {
 		return runInPod(cfg)
 	}
@@ -65,6 +67,7 @@ func run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	log := slog.New(slog.NewTextHandler(output, nil))
+	slog.SetDefault(log)
 	restartOnHangup(args, log)
 	if err = l4.Run(ctx, cfg, log); err != nil {
 		log.Error("proxy stopped", "err", err)

@@ -10,6 +10,7 @@ import (
 	"cluster.local/proa/internal/api"
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/disk"
 	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/role/node"
@@ -46,6 +47,14 @@ func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error 
 		return err
 	}
 	defer lock.Close()
+	if err := disk.Require(ctx, a.DataDir, log); err != nil {
+		return err
+	}
+	held, err := disk.Lock(a.DataDir)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
 	cfg, err := apiConfig(a.DataDir, a.LogDir, a.Listener, Files{}, []netip.Prefix{a.ServiceCIDR})
 	if err != nil {
 		return err

@@ -16,6 +16,11 @@ import (
 
 // Authority returns the cluster's authority in a server's data directory, making it first if need be.
 func Authority(dataDir string) (*pki.Authority, error) {
+	if _, gone := os.Stat(filepath.Join(dataDir, "pki", "ca.pem")); gone != nil {
+		if _, err := os.Stat(filepath.Join(dataDir, join.StateFile)); err == nil {
+			return nil, fmt.Errorf("the cluster's keys are gone; restore them from a backup or from another server: %w", gone)
+		}
+	}
 	return pki.LoadOrCreateAuthority(filepath.Join(dataDir, "pki"), "ca")
 }
 
@@ -27,9 +32,7 @@ func (c *Config) establish(ctx context.Context, log *slog.Logger) (*join.State, 
 	case err != nil:
 		return nil, err
 	case state != nil:
-		if _, err := os.Stat(filepath.Join(c.Node.DataDir, "pki", "ca.pem")); err != nil {
-			return nil, fmt.Errorf("the cluster's keys are gone; restore them from a backup or from another server: %w", err)
-		}
+		_, err = Authority(c.Node.DataDir)
 	case len(c.Joining.Servers) > 0:
 		state, err = c.Node.Join(ctx, c.Joining, join.Request{Server: true, External: c.external()}, log)
 	default:

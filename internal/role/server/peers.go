@@ -45,7 +45,7 @@ func (w *wiring) peering() (*store.Peering, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := authority.Issue(pki.Subject{Name: w.Node.Name, IPs: w.Node.IPs[:1], Lifetime: peerLifetime})
+	pair, err := authority.Issue(pki.Subject{Name: w.Node.Name, IPs: w.Node.IPs[:1], Lifetime: peerLifetime, Stored: true})
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +28,7 @@ import (
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/control/loadbalancer"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/disk"
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/controlplane"
@@ -101,6 +101,14 @@ func Run(ctx context.Context, cfg Config, ready func(), log *slog.Logger) error 
 		return err
 	}
 	defer lock.Close()
+	if err := disk.Require(ctx, cfg.Node.DataDir, log); err != nil {
+		return err
+	}
+	held, err := disk.Lock(cfg.Node.DataDir)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
 	state, err := cfg.establish(ctx, log)
 	if err != nil {
 		return err
@@ -166,7 +174,7 @@ func (w *wiring) wireAPI() error {
 		cfg.Peering, err = w.peering()
 	}
 	if err == nil && (w.Node.Relay == "" || w.Node.ExternalCloud()) { // A local cluster has one that leads to its relay, which a static pod cannot use.
-		err = WriteKubeconfig(w.ca, filepath.Join(w.Node.DataDir, KubeconfigFile), "proa", cfg.Advertise.String())
+		err = w.keepKubeconfig(cfg.Advertise.String())
 	}
 	if err != nil {
 		return err

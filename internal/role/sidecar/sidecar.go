@@ -21,6 +21,7 @@ import (
 	"syscall"
 	"time"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/l4"
 	"cluster.local/proa/internal/mesh/route"
@@ -28,6 +29,7 @@ import (
 	"cluster.local/proa/internal/mesh/xds"
 	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/resolvconf"
+	"cluster.local/proa/internal/wallclock"
 )
 
 func init() {
@@ -87,6 +89,7 @@ func runProxy(args []string) error {
 	if cfg.Drain < 0 {
 		cfg.Drain = usualDrain
 	}
+	wallclock.Watch()
 	control, err := xds.DialFromPod(net.Dialer{})
 	if err != nil {
 		return err
@@ -166,7 +169,7 @@ func serve(port int, ready, rest http.Handler) error {
 		return err
 	}
 	go func() {
-		_ = (&http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}).Serve(listener)
+		_ = (&http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}).Serve(doorman.Guard(listener, doorman.Few))
 	}()
 	return nil
 }
