@@ -10,11 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // Flag is the name of the flag that names the file. It is not a key.
@@ -22,7 +23,7 @@ const Flag = "config"
 
 // Apply sets the flags that the file at path names.
 func Apply(flags *pflag.FlagSet, path string) error {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return fmt.Errorf("read the config file: %w", err)
 	}

@@ -19,6 +19,7 @@ import (
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/server"
 	"cluster.local/proa/internal/rootless"
+	"cluster.local/proa/internal/textfile/yamltext"
 )
 
 // Context is the cluster's name in kubeconfigs.
@@ -98,8 +99,13 @@ func (c *Cluster) editUserKubeconfig(edit func(theirs, ours *clientcmdapi.Config
 		}
 		defer unlock()
 	}
-	theirs, err := clientcmd.LoadFromFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	// clientcmd reads only the first document, and the others would be lost.
+	var theirs *clientcmdapi.Config
+	text, err := yamltext.ReadOne(path)
+	if err == nil {
+		theirs, err = clientcmd.Load(text)
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, yamltext.ErrEmpty) {
 		theirs = clientcmdapi.NewConfig()
 	} else if err != nil {
 		return path, fmt.Errorf("%s is not a valid kubeconfig, and is left as it is: %w", path, err)

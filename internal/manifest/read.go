@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -75,8 +76,20 @@ func readFolder(root string) (objects []Object, err error) {
 	return objects, err
 }
 
+// savedFiles decodes the YAML that has a byte-order mark. Any other file may be
+// a ConfigMap's data, and keeps its bytes.
+type savedFiles struct{ filesys.FileSystem }
+
+func (files savedFiles) ReadFile(path string) ([]byte, error) {
+	saved, err := files.FileSystem.ReadFile(path)
+	if ext := filepath.Ext(path); len(saved) > 0 && saved[0] >= utf8.RuneSelf && (ext == ".yaml" || ext == ".yml" || isKustomization(filepath.Base(path))) {
+		return textfile.Clean(saved), err
+	}
+	return saved, err
+}
+
 func kustomize(dir string) ([]Object, error) {
-	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
+	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(savedFiles{filesys.MakeFsOnDisk()}, dir)
 	if err != nil {
 		return nil, fmt.Errorf("the kustomization in %s: %w", dir, err)
 	}
@@ -112,13 +125,11 @@ func readFile(path string) ([]Object, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxSize+1))
+	text, err := textfile.ReadAll(file, maxSize)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", path, err)
-	} else if len(text) > maxSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB; split it", path, maxSize>>20)
 	}
-	return parse(path, textfile.Clean(text))
+	return parse(path, text)
 }
 
 func parse(source string, text []byte) (objects []Object, err error) {

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -15,12 +16,13 @@ import (
 	"path/filepath"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/textfile"
 )
 
 // LoadOrCreateKey returns the private key stored at path, making it first if
 // need be.
 func LoadOrCreateKey(path string) (*ecdsa.PrivateKey, error) {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return createKey(path)
 	} else if err != nil {
@@ -33,6 +35,16 @@ func LoadOrCreateKey(path string) (*ecdsa.PrivateKey, error) {
 		}
 	}
 	return nil, fmt.Errorf("%s holds no ECDSA private key; restore it from a backup", path)
+}
+
+// LoadPair reads a user's certificate and its key.
+func LoadPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := textfile.Read(certFile)
+	key, keyErr := textfile.Read(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
 }
 
 // EncodePEM returns a certificate chain and its key as kubeconfigs hold them.

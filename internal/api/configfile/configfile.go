@@ -6,31 +6,23 @@
 package configfile
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/apiserver/pkg/apis/apiserver/install"
 	auditinstall "k8s.io/apiserver/pkg/apis/audit/install"
 	"sigs.k8s.io/yaml"
+
+	"cluster.local/proa/internal/textfile/yamltext"
 )
 
 // Read returns a file's document, both decoded into the internal type T and as JSON.
 func Read[T runtime.Object](path string) (config T, document []byte, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return config, nil, err
+	if document, err = yamltext.ReadOne(path); err == nil {
+		document, err = yaml.YAMLToJSONStrict(document)
 	}
-	defer file.Close()
-	document, err = onlyDocument(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return config, nil, err
 	}
@@ -52,27 +44,4 @@ func Read[T runtime.Object](path string) (config T, document []byte, err error) 
 		return config, nil, fmt.Errorf("kind %s does not belong in this file", kind.Kind)
 	}
 	return config, document, nil
-}
-
-func onlyDocument(text io.Reader) ([]byte, error) {
-	var found [][]byte
-	for documents := utilyaml.NewYAMLReader(bufio.NewReader(text)); ; {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err == nil {
-			document, err = yaml.YAMLToJSONStrict(document)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if !bytes.Equal(document, []byte("null")) {
-			found = append(found, document)
-		}
-	}
-	if len(found) != 1 {
-		return nil, fmt.Errorf("found %d documents, need exactly one", len(found))
-	}
-	return found[0], nil
 }

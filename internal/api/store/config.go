@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"os"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -17,6 +16,9 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+
+	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/textfile"
 )
 
 // Config says where a store keeps its objects. With only Dir it is a lone member,
@@ -100,7 +102,7 @@ func (e External) tls() (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if e.CAFile != "" {
-		bundle, err := os.ReadFile(e.CAFile)
+		bundle, err := textfile.Read(e.CAFile)
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +112,7 @@ func (e External) tls() (*tls.Config, error) {
 	}
 	if e.CertFile != "" || e.KeyFile != "" {
 		load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { // anew each time, as they may be renewed
-			pair, err := tls.LoadX509KeyPair(e.CertFile, e.KeyFile)
+			pair, err := pki.LoadPair(e.CertFile, e.KeyFile)
 			return &pair, err
 		}
 		if _, err := load(nil); err != nil {

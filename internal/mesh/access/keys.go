@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 const (
@@ -45,7 +47,7 @@ func CheckKeys(jwks string) error {
 
 func parseKeys(jwks []byte) (keys []key, err error) {
 	var set struct{ Keys []webKey }
-	if err := json.Unmarshal(jwks, &set); err != nil {
+	if err := json.Unmarshal(textfile.Clean(jwks), &set); err != nil {
 		return nil, fmt.Errorf("read the key set: %w", err)
 	}
 	for _, k := range set.Keys {

@@ -11,6 +11,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 	"cluster.local/proa/internal/pki"
+	"cluster.local/proa/internal/textfile"
 )
 
 // A Signer is an authority, with what its certificates need to be believed.
@@ -31,6 +32,7 @@ func Plugged(data map[string][]byte) (*Signer, error) {
 	if cert == nil {
 		cert, key, roots = data["tls.crt"], data["tls.key"], data["ca.crt"]
 	}
+	cert, key, roots, chain = textfile.Clean(cert), textfile.Clean(key), textfile.Clean(roots), textfile.Clean(chain)
 	authority, err := pki.ParseAuthority(cert, key)
 	if err != nil {
 		return nil, fmt.Errorf("ca-cert.pem and ca-key.pem: %w", err)

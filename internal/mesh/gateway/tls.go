@@ -9,6 +9,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/textfile"
 )
 
 func (c *compiler) readServerTLS(gateway *gatewayv1.Gateway, from referrer, l *listener) {
@@ -63,7 +64,7 @@ func (w world) keyPair(from referrer, ref gatewayv1.SecretObjectReference, reaso
 	if secret == nil {
 		return nil, faultf(reason, "there is no Secret %s/%s", namespace, name)
 	}
-	certificate, key := secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey]
+	certificate, key := textfile.Clean(secret.Data[corev1.TLSCertKey]), textfile.Clean(secret.Data[corev1.TLSPrivateKeyKey])
 	if _, err := tls.X509KeyPair(certificate, key); err != nil {
 		return nil, faultf(reason, "the Secret %s/%s needs a pair in tls.crt and tls.key: %v", namespace, name, err)
 	}
@@ -85,7 +86,7 @@ func (w world) authority(from referrer, ref gatewayv1.ObjectReference, wrongKind
 	} else if found := get[*corev1.Secret](w, namespace, name); found != nil && ref.Kind == "Secret" {
 		bundle = string(found.Data["ca.crt"])
 	}
-	if !x509.NewCertPool().AppendCertsFromPEM([]byte(bundle)) {
+	if bundle = string(textfile.Clean([]byte(bundle))); !x509.NewCertPool().AppendCertsFromPEM([]byte(bundle)) {
 		return "", faultf("InvalidCACertificateRef", "there is no %s %s/%s with a certificate in ca.crt", ref.Kind, namespace, name)
 	}
 	return bundle + "\n", nil

@@ -21,6 +21,8 @@ import (
 	"cluster.local/proa/internal/textfile"
 )
 
+const largestManifest = 64 << 20
+
 // fields are an object as it was written, with what this program does not know of it.
 type fields = map[string]any
 
@@ -35,12 +37,12 @@ var inSpec = []string{"spec", "template"}
 
 // Manifests injects the pods and templates of a YAML or JSON file, and returns all its objects as YAML.
 func Manifests(file io.Reader, settings Settings, config *Config) (output []byte, warnings []string, _ error) {
-	text, err := io.ReadAll(file)
+	text, err := textfile.ReadAll(file, largestManifest)
 	if err != nil {
 		return nil, nil, err
 	}
 	var documents [][]byte
-	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(textfile.Clean(text)), 4096)
+	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
 	for {
 		var raw json.RawMessage
 		var object fields

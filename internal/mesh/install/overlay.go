@@ -41,10 +41,8 @@ func (o Overlay) ReadFile(path string, stdin io.Reader) error {
 		defer file.Close()
 		stdin = file
 	}
-	text, err := io.ReadAll(io.LimitReader(stdin, maxFile+1))
-	if err == nil && len(text) > maxFile {
-		err = errors.New("it is larger than 1 MiB")
-	} else if err == nil {
+	text, err := textfile.ReadAll(stdin, maxFile)
+	if err == nil {
 		err = o.Parse(text)
 	}
 	if err != nil {

@@ -20,6 +20,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // An imageRecord knows when each image was last used, and who has shown a right to it.
@@ -92,9 +94,9 @@ func parseLogins(secret map[string]string) (map[string]authn.AuthConfig, error) 
 	}
 	var err error
 	if legacy, ok := secret[corev1.DockerConfigKey]; ok {
-		err = json.Unmarshal([]byte(legacy), &config.Auths)
+		err = json.Unmarshal(textfile.Clean([]byte(legacy)), &config.Auths)
 	} else {
-		err = json.Unmarshal([]byte(cmp.Or(secret[corev1.DockerConfigJsonKey], "{}")), &config)
+		err = json.Unmarshal(textfile.Clean([]byte(cmp.Or(secret[corev1.DockerConfigJsonKey], "{}"))), &config)
 	}
 	return config.Auths, err
 }

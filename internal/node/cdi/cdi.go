@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"cluster.local/proa/internal/textfile"
+	"cluster.local/proa/internal/textfile/yamltext"
 )
 
 // Dirs returns the standard folders. A later one overrides an earlier one.
@@ -79,12 +79,12 @@ func load(dirs []string) (defined map[string]definition, broken error) {
 }
 
 func read(file string) (*specs.Spec, error) {
-	data, err := os.ReadFile(file)
+	data, err := yamltext.ReadOne(file)
 	if err != nil {
 		return nil, err
 	}
 	var spec specs.Spec
-	if err := yaml.UnmarshalStrict(textfile.Clean(data), &spec); err != nil {
+	if err := yaml.UnmarshalStrict(data, &spec); err != nil {
 		return nil, err
 	}
 	err = check(&spec.ContainerEdits)

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"maps"
 	"net/url"
-	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -23,7 +22,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"sigs.k8s.io/yaml"
 
+	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/textfile"
+	"cluster.local/proa/internal/textfile/yamltext"
 )
 
 // DefaultRegistries is the file of registries that is read, if it exists, when none is named.
@@ -52,7 +53,7 @@ type Registries map[string]Registry
 // ReadRegistries reads and checks a file of them, or the default one if file is empty.
 // Paths in it are relative to its folder.
 func ReadRegistries(file string) (registries Registries, err error) {
-	text, err := os.ReadFile(cmp.Or(file, DefaultRegistries))
+	text, err := textfile.Read(cmp.Or(file, DefaultRegistries))
 	if file == "" && errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -60,9 +61,13 @@ func ReadRegistries(file string) (registries Registries, err error) {
 	}
 	file = cmp.Or(file, DefaultRegistries)
 	registries = Registries{}
-	for document := range strings.SplitSeq(string(textfile.Clean(text)), "\n---") {
+	documents, err := yamltext.Documents(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	for _, document := range documents {
 		var some Registries
-		if err := yaml.UnmarshalStrict([]byte(document), &some); err != nil {
+		if err := yaml.UnmarshalStrict(document, &some); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 		for pattern, r := range some {
@@ -115,19 +120,19 @@ func (all Registries) find(host string) Registry {
 func (r Registry) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{}
 	if r.CA != "" {
-		text, err := os.ReadFile(r.CA)
+		text, err := textfile.Read(r.CA)
 		if err != nil {
 			return nil, err
 		}
 		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
 			config.RootCAs = x509.NewCertPool()
 		}
-		if !config.RootCAs.AppendCertsFromPEM(textfile.Clean(text)) {
+		if !config.RootCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("%s holds no certificate in PEM form", r.CA)
 		}
 	}
 	if r.Certificate != "" || r.Key != "" {
-		pair, err := tls.LoadX509KeyPair(r.Certificate, r.Key)
+		pair, err := pki.LoadPair(r.Certificate, r.Key)
 		if err != nil {
 			return nil, fmt.Errorf("read its certificate and key: %w", err)
 		}

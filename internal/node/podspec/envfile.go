@@ -3,12 +3,14 @@ package podspec
 import (
 	"fmt"
 	"strings"
+
+	"cluster.local/proa/internal/textfile"
 )
 
 // lookUpEnvFile finds a key in lines of KEY=value or KEY='value'. Between quotes
 // all is literal, line ends too; after them a comment may follow.
 func lookUpEnvFile(text, key string) (value string, found bool, err error) {
-	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	text = string(textfile.Clean([]byte(text)))
 	for all := text; ; {
 		if text = strings.TrimLeft(text, " \t\n"); text == "" {
 			return "", false, nil

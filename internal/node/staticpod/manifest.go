@@ -1,14 +1,11 @@
 package staticpod
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,23 +16,23 @@ import (
 
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/textfile"
+	"cluster.local/proa/internal/textfile/yamltext"
 )
 
 // parse returns the pods of one file.
 func (f *Folder) parse(data []byte) (pods []*corev1.Pod, err error) {
-	text := bytes.NewReader(textfile.Clean(data))
-	for documents := yaml.NewYAMLReader(bufio.NewReader(text)); ; {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return pods, nil
-		} else if err != nil {
-			return nil, err
-		}
-		var kind *metav1.TypeMeta
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := yamltext.Documents(text)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range documents {
+		var kind metav1.TypeMeta
 		if err := yaml.Unmarshal(document, &kind); err != nil {
 			return nil, err
-		} else if kind == nil {
-			continue // an empty document
 		} else if kind.APIVersion != "v1" || kind.Kind != "Pod" {
 			return nil, fmt.Errorf("it has apiVersion %q and kind %q, where only a v1 Pod can be", kind.APIVersion, kind.Kind)
 		}
@@ -48,6 +45,7 @@ func (f *Folder) parse(data []byte) (pods []*corev1.Pod, err error) {
 		}
 		pods = append(pods, pod)
 	}
+	return pods, nil
 }
 
 // adopt makes a pod this node's. Its UID follows from what the file says, so a

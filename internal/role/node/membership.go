@@ -16,6 +16,7 @@ import (
 	"cluster.local/proa/internal/node/image"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/parts"
+	"cluster.local/proa/internal/textfile"
 )
 
 // The roles that run a node. A machine has one of them.
@@ -52,7 +53,7 @@ func (j Joining) Token() (join.Token, error) {
 	case j.File == "":
 		return join.Token{}, ErrNoToken
 	}
-	text, err := os.ReadFile(j.File)
+	text, err := textfile.Read(j.File)
 	if err != nil {
 		return join.Token{}, fmt.Errorf("read the token: %w", err)
 	}
