@@ -52,7 +52,7 @@ func TestThePluginAsksTheAgent(t *testing.T) {
 		{"DEL", "shop/web", "0", "{DEL c1 /ns shop web u [c2]}"},
 		{"GC", "/", "0", "{GC c1 /ns   u [c2]}"},
 		{"STATUS", "/", "0", ""},
-		{"MOVE", "shop/web", `1 {"cniVersion":"1.1.0","code":11,"msg":"CNI_COMMAND \"MOVE\" is unknown"}`, ""},
+		{"MOVE", "shop/web", `1 {"cniVersion":"1.1.0","code":4,"msg":"CNI_COMMAND \"MOVE\" is unknown"}`, ""},
 	} {
 		got, request := runPlugin(runDir, c.command, c.pod), ""
 		if len(heard) > 0 {
@@ -60,6 +60,26 @@ func TestThePluginAsksTheAgent(t *testing.T) {
 		}
 		if got != c.want || request != c.heard {
 			t.Errorf("%s %s: got %s after %s, want %s after %s", c.command, c.pod, got, request, c.want, c.heard)
+		}
+	}
+}
+
+func TestWhatThePluginSettlesAlone(t *testing.T) {
+	runDir := t.TempDir()
+	listener, err := Listen(runDir)
+	must(t, err)
+	go func() {
+		_ = Serve(t.Context(), listener, func(context.Context, plugin.Request) error { return errors.New("asked") })
+	}()
+	for _, c := range []struct{ command, version, want string }{
+		{"GC", "1.1.0", ""}, // with no list of attachments
+		{"VERSION", "0.4.0", `{"cniVersion":"0.4.0"`},
+		{"ADD", "2.0.0", `{"cniVersion":"2.0.0"`},
+	} {
+		var output strings.Builder
+		code := plugin.Main(func(string) string { return c.command }, strings.NewReader(fmt.Sprintf(`{"cniVersion":%q,"cni_agent_run_dir":%q}`, c.version, runDir)), &output)
+		if first, _, _ := strings.Cut(output.String(), ","); first != c.want || (code != 0) != (c.command == "ADD") {
+			t.Errorf("%+v: got %d %s", c, code, &output)
 		}
 	}
 }

@@ -7,7 +7,9 @@
 package cni
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -15,8 +17,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -26,23 +31,30 @@ import (
 	"cluster.local/proa/internal/textfile"
 )
 
+const podLink = "eth0"
+
 // Config says where the plugins are.
 type Config struct {
 	ConfDir  string
 	BinDirs  []string
-	RunDir   string         // holds the record of each attachment
+	RunDir   string         // holds each attachment's result
+	StateDir string         // holds its record, which outlasts a reboot
 	PodCIDRs []netip.Prefix // for plugins that ask, the primary family's first
 }
 
 // Plugins runs them.
 type Plugins struct {
-	cfg Config
-	cni *libcni.CNIConfig
+	cfg      Config
+	cni      *libcni.CNIConfig
+	patience time.Duration // with all the plugins, for one ADD or DEL
+
+	sweeping sync.Mutex
+	swept    bool
 }
 
 // New returns the plugins of a node, which need not be installed yet.
 func New(cfg Config) *Plugins {
-	return &Plugins{cfg, libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.RunDir, "cni"), nil)}
+	return &Plugins{cfg: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.RunDir, "cni"), nil), patience: 2 * time.Minute}
 }
 
 // Attach connects a pod and returns its addresses. Detach must follow, even if
@@ -55,15 +67,27 @@ func (p *Plugins) Attach(ctx context.Context, pod podnet.Pod, ports ...podnet.Ho
 	if err := netns.Do(pod.NetNS, func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}) }); err != nil {
 		return nil, fmt.Errorf("raise lo: %w", err)
 	}
+	for _, plugin := range network.Plugins { // One that is missing could not be asked for DEL either.
+		if _, err := invoke.FindInPath(plugin.Network.Type, p.cfg.BinDirs); err != nil {
+			return nil, fmt.Errorf("CNI network %q: %w", network.Name, err)
+		}
+	}
+	p.sweep(ctx)
 	request := p.request(pod, ports)
+	if err := p.record(network, request); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, p.patience, fmt.Errorf("its plugins did not answer within %v", p.patience))
+	defer cancel()
 	answer, err := p.cni.AddNetworkList(ctx, network, request)
-	if err != nil { // which leaves no record for Detach
-		return nil, errors.Join(fmt.Errorf("CNI network %q: %w", network.Name, err), p.cni.DelNetworkList(context.WithoutCancel(ctx), network, request))
+	if err != nil {
+		return nil, fmt.Errorf("CNI network %q: %w", network.Name, cmp.Or(context.Cause(ctx), err))
 	}
 	result, err := current.GetResult(answer)
 	if err != nil {
 		return nil, fmt.Errorf("CNI network %q: %w", network.Name, err)
 	}
+	result.IPs = slices.DeleteFunc(result.IPs, func(ip *current.IPConfig) bool { return ip == nil || onHost(ip, result.Interfaces) })
 	var addresses []netip.Addr
 	for _, cidr := range p.cfg.PodCIDRs {
 		if i := slices.IndexFunc(result.IPs, func(ip *current.IPConfig) bool { return addressOf(ip.Address.IP).Is4() == cidr.Addr().Is4() }); i >= 0 {
@@ -76,22 +100,18 @@ func (p *Plugins) Attach(ctx context.Context, pod podnet.Pod, ports ...podnet.Ho
 	return addresses, nil
 }
 
+// onHost tells an address that a plugin has given to a bridge, say, from the pod's own.
+func onHost(ip *current.IPConfig, links []*current.Interface) bool {
+	if ip.Interface == nil || *ip.Interface < 0 || *ip.Interface >= len(links) {
+		return false
+	}
+	link := links[*ip.Interface]
+	return link != nil && link.Sandbox == "" && link.Name != podLink
+}
+
 func addressOf(ip net.IP) netip.Addr {
 	address, _ := netip.AddrFromSlice(ip)
 	return address.Unmap()
-}
-
-// Detach disconnects a pod. An unknown ID is no error.
-func (p *Plugins) Detach(ctx context.Context, id string) error {
-	attachments, err := p.cni.GetCachedAttachments(id)
-	for _, a := range attachments {
-		network, failed := libcni.NetworkConfFromBytes(a.Config)
-		if failed == nil {
-			failed = p.cni.DelNetworkList(ctx, network, &libcni.RuntimeConf{ContainerID: a.ContainerID, NetNS: a.NetNS, IfName: a.IfName, Args: a.CniArgs, CapabilityArgs: a.CapabilityArgs})
-		}
-		err = errors.Join(err, failed)
-	}
-	return err
 }
 
 func (p *Plugins) network() (*libcni.NetworkConfigList, error) {
@@ -108,10 +128,38 @@ func (p *Plugins) network() (*libcni.NetworkConfigList, error) {
 		return nil, err
 	}
 	network, err := parse(data, filepath.Ext(file) == ".conflist")
+	if err == nil {
+		network, err = p.inline(network)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	return network, nil
+}
+
+// inline adds the plugins that have files of their own, in a folder named for the network.
+func (p *Plugins) inline(network *libcni.NetworkConfigList) (*libcni.NetworkConfigList, error) {
+	if !network.LoadOnlyInlinedPlugins {
+		more, err := libcni.NetworkPluginConfsFromFiles(p.cfg.ConfDir, network.Name)
+		if err != nil {
+			return nil, err
+		}
+		network.Plugins = append(network.Plugins, more...)
+	}
+	if len(network.Plugins) == 0 {
+		return nil, errors.New("it lists no plugin")
+	}
+	list := struct {
+		Version string            `json:"cniVersion"`
+		Name    string            `json:"name"`
+		Plugins []json.RawMessage `json:"plugins"`
+	}{Version: network.CNIVersion, Name: network.Name}
+	for _, plugin := range network.Plugins {
+		list.Plugins = append(list.Plugins, plugin.Bytes)
+	}
+	var err error
+	network.Bytes, err = json.Marshal(list)
+	return network, err
 }
 
 func parse(data []byte, list bool) (*libcni.NetworkConfigList, error) {
@@ -143,7 +191,7 @@ func (p *Plugins) request(pod podnet.Pod, ports []podnet.HostPort) *libcni.Runti
 		ranges = append(ranges, []map[string]netip.Prefix{{"subnet": cidr}})
 	}
 	return &libcni.RuntimeConf{
-		ContainerID: pod.ID, NetNS: pod.NetNS, IfName: "eth0",
+		ContainerID: pod.ID, NetNS: pod.NetNS, IfName: podLink,
 		Args: [][2]string{
 			{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", pod.Namespace}, {"K8S_POD_NAME", pod.Name},
 			{"K8S_POD_INFRA_CONTAINER_ID", pod.ID}, {"K8S_POD_UID", pod.PodUID},

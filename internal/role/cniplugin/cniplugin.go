@@ -11,6 +11,6 @@ import (
 
 func init() {
 	if name := path.Base(os.Args[0]); name == plugin.Name || name == plugin.Loopback {
-		os.Exit(plugin.Main(name))
+		os.Exit(plugin.Main(name, os.Getenv, os.Stdin, os.Stdout))
 	}
 }

@@ -58,7 +58,7 @@ func (w wiring) wireNetwork() (*podNetwork, error) {
 	repair := func() error { return nil }
 	if w.Network.ExternalCNI {
 		os.Remove(filepath.Join(RunDir, verdict.File)) // of an earlier run with the built-in network
-		n.links = cni.New(cni.Config{ConfDir: w.Network.CNIConfDir, BinDirs: w.Network.CNIBinDirs, RunDir: RunDir, PodCIDRs: w.PodCIDRs})
+		n.links = cni.New(cni.Config{ConfDir: w.Network.CNIConfDir, BinDirs: w.Network.CNIBinDirs, RunDir: RunDir, StateDir: w.DataDir + "/cni/attachments", PodCIDRs: w.PodCIDRs})
 	} else {
 		proxied.PodCIDRs = w.PodCIDRs
 		if repair, err = w.wirePodNetwork(n); err != nil {

@@ -29,7 +29,7 @@ const Socket = "pluginevent.sock"
 const (
 	version = "1.1.0"
 	// The specification's codes.
-	undecodable, tryAgainLater = 6, 11
+	incompatible, badVariable, undecodable, tryAgainLater = 1, 4, 6, 11
 
 	// patience covers a restart of the agent.
 	patience    = 10 * time.Second
@@ -78,14 +78,19 @@ func Main(getenv func(string) string, stdin io.Reader, stdout io.Writer) int {
 		}{cmp.Or(cfg.CNIVersion, version), code, err.Error()})
 		return 1
 	}
-	if getenv("CNI_COMMAND") == "VERSION" {
-		fmt.Fprintf(stdout, `{"cniVersion":%q,"supportedVersions":["0.1.0","0.2.0","0.3.0","0.3.1","0.4.0","1.0.0",%[1]q]}`, version)
-		return 0
-	}
-	if err := json.NewDecoder(stdin).Decode(&cfg); err != nil {
-		return fail(undecodable, fmt.Errorf("read the network's configuration: %w", err))
-	}
+	err := json.NewDecoder(stdin).Decode(&cfg)
 	request := cfg.request(getenv)
+	switch versions := []string{"0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", version}; {
+	case request.Command == "VERSION":
+		fmt.Fprintf(stdout, `{"cniVersion":%q,"supportedVersions":["%s"]}`, cmp.Or(cfg.CNIVersion, version), strings.Join(versions, `","`))
+		return 0
+	case !slices.Contains([]string{"ADD", "DEL", "CHECK", "GC", "STATUS"}, request.Command):
+		return fail(badVariable, fmt.Errorf("CNI_COMMAND %q is unknown", request.Command))
+	case err != nil:
+		return fail(undecodable, fmt.Errorf("read the network's configuration: %w", err))
+	case cfg.CNIVersion != "" && !slices.Contains(versions, cfg.CNIVersion):
+		return fail(incompatible, fmt.Errorf("the cniVersion %q is not one of %v", cfg.CNIVersion, versions))
+	}
 	if err := cfg.run(request); err != nil {
 		return fail(tryAgainLater, err)
 	}
@@ -121,9 +126,10 @@ func (c config) run(r Request) error {
 		if r.Name == "" || c.Excludes(r.Namespace, r.Name) { // not a pod, or not the mesh's
 			return nil
 		}
-	case "DEL", "GC":
-	default:
-		return fmt.Errorf("CNI_COMMAND %q is unknown", r.Command)
+	case "GC":
+		if c.Valid == nil { // Without the list, every pod would pass for gone, and lose its capture.
+			return nil
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()

@@ -3,11 +3,14 @@
 package plugin
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
-	"os"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -32,43 +35,66 @@ type Reply struct {
 	Error  string
 }
 
+// The specification's codes of errors.
+const (
+	incompatible  = 1
+	badVariable   = 4
+	undecodable   = 6
+	tryAgainLater = 11
+)
+
+type config struct {
+	CNIVersion, Socket string
+	PrevResult         result
+}
+
 // Main runs the plugin of that name, and returns its exit code.
-func Main(name string) int {
-	result, err := run(name)
-	if err != nil {
-		const tryAgainLater = 11
-		_ = json.NewEncoder(os.Stdout).Encode(struct { // the exit code tells too
+func Main(name string, getenv func(string) string, stdin io.Reader, stdout io.Writer) int {
+	var c config
+	r := Request{Command: getenv("CNI_COMMAND"), ContainerID: getenv("CNI_CONTAINERID"), NetNS: getenv("CNI_NETNS"), IfName: getenv("CNI_IFNAME"), Args: getenv("CNI_ARGS")}
+	fail := func(code int, err error) int {
+		_ = json.NewEncoder(stdout).Encode(struct { // the exit code tells too
 			Version string `json:"cniVersion"`
 			Code    int    `json:"code"`
 			Message string `json:"msg"`
-		}{Version, tryAgainLater, err.Error()})
+		}{cmp.Or(c.CNIVersion, Version), code, err.Error()})
 		return 1
 	}
-	fmt.Printf("%s", result)
+	var err error
+	if r.Config, err = io.ReadAll(stdin); err == nil {
+		err = json.Unmarshal(r.Config, &c)
+	}
+	switch versions := []string{"0.3.0", "0.3.1", "0.4.0", Version}; {
+	case r.Command == "VERSION":
+		fmt.Fprintf(stdout, `{"cniVersion":%q,"supportedVersions":["%s"]}`, cmp.Or(c.CNIVersion, Version), strings.Join(versions, `","`))
+		return 0
+	case !slices.Contains([]string{"ADD", "DEL", "CHECK"}, r.Command):
+		return fail(badVariable, fmt.Errorf("CNI_COMMAND %q is not one of ADD, DEL, CHECK and VERSION", r.Command))
+	case r.ContainerID == "":
+		return fail(badVariable, errors.New("CNI_CONTAINERID is not set"))
+	case err != nil:
+		return fail(undecodable, fmt.Errorf("read the network's configuration: %w", err))
+	case !slices.Contains(versions, c.CNIVersion):
+		return fail(incompatible, fmt.Errorf("the cniVersion %q is not one of %v", c.CNIVersion, versions))
+	}
+	var own result
+	if name != Loopback { // The node raises that link with the pod's other one.
+		if own, err = ask(c.Socket, r); err != nil {
+			return fail(tryAgainLater, err)
+		}
+	}
+	if r.Command == "ADD" {
+		text, err := combine(c.CNIVersion, c.PrevResult, own)
+		if err != nil {
+			return fail(undecodable, fmt.Errorf("read prevResult: %w", err))
+		}
+		fmt.Fprintf(stdout, "%s", text)
+	}
 	return 0
 }
 
-func run(name string) (result []byte, err error) {
-	r := Request{
-		Command: os.Getenv("CNI_COMMAND"), ContainerID: os.Getenv("CNI_CONTAINERID"), NetNS: os.Getenv("CNI_NETNS"),
-		IfName: os.Getenv("CNI_IFNAME"), Args: os.Getenv("CNI_ARGS"),
-	}
-	if r.Command == "VERSION" {
-		return fmt.Appendf(nil, `{"cniVersion":%q,"supportedVersions":["0.3.0","0.3.1","0.4.0",%[1]q]}`, Version), nil
-	}
-	var config struct{ CNIVersion, Socket string }
-	if r.Config, err = io.ReadAll(os.Stdin); err == nil {
-		err = json.Unmarshal(r.Config, &config)
-	}
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("read the network's configuration: %w", err)
-	case name == Loopback && r.Command == "ADD": // the node raises the link with the pod's other one
-		return fmt.Appendf(nil, `{"cniVersion":%q}`, config.CNIVersion), nil
-	case name == Loopback:
-		return nil, nil
-	}
-	conn, err := net.Dial("unix", config.Socket)
+func ask(socket string, r Request) (own result, err error) {
+	conn, err := net.Dial("unix", socket)
 	if err != nil {
 		return nil, fmt.Errorf("proa is not running on this node: %w", err)
 	}
@@ -81,7 +107,9 @@ func run(name string) (result []byte, err error) {
 		err = json.NewDecoder(conn).Decode(&reply)
 	}
 	if err == nil && reply.Error != "" {
-		return nil, fmt.Errorf("%s", reply.Error)
+		return nil, errors.New(reply.Error)
+	} else if err == nil && reply.Result != nil {
+		err = json.Unmarshal(reply.Result, &own)
 	}
-	return reply.Result, err
+	return own, err
 }
