@@ -66,6 +66,8 @@ func (m *Manager) Register(ctx context.Context, plugin plugins.Plugin) (gone fun
 	info, err := d.NodeGetInfo(ctx, &spec.NodeGetInfoRequest{}, grpc.WaitForReady(true))
 	if err != nil {
 		return nil, d.failed("NodeGetInfo", err)
+	} else if info.NodeId == "" {
+		return nil, fmt.Errorf("the CSI driver %s gives the node no ID", d.name)
 	}
 	capabilities, err := d.NodeGetCapabilities(ctx, &spec.NodeGetCapabilitiesRequest{})
 	if err != nil {

@@ -64,6 +64,8 @@ type publication struct {
 	Label    string `json:"seLinuxMountContext,omitempty"`
 	// recorded means that it is on disk, and so the driver may know of it.
 	recorded bool
+	// grown is the size that the driver has given it, and refused one that it cannot while the volume is published.
+	grown, refused int64
 }
 
 func (p publication) volume() corev1.UniqueVolumeName { return storage.UniqueName(p.Driver, p.Handle) }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -101,6 +103,7 @@ func (m *Manager) Mount(ctx context.Context, r Request) (Mounted, error) {
 	if err := m.stage(ctx, c, p, published); err != nil {
 		return Mounted{}, err
 	}
+	m.growStaged(ctx, c)
 	request := &spec.NodePublishVolumeRequest{
 		VolumeId: p.Handle, PublishContext: published, StagingTargetPath: p.Staging, TargetPath: target(r.Dir),
 		VolumeCapability: c.capability(), Readonly: r.ReadOnly, VolumeContext: c.attributes(),
@@ -232,11 +235,11 @@ func (m *Manager) undo(ctx context.Context, dir string, p publication) error {
 	if err != nil {
 		return err
 	}
-	if _, err := d.NodeUnpublishVolume(ctx, &spec.NodeUnpublishVolumeRequest{VolumeId: p.Handle, TargetPath: target(dir)}); err != nil {
+	if _, err := d.NodeUnpublishVolume(ctx, &spec.NodeUnpublishVolumeRequest{VolumeId: p.Handle, TargetPath: target(dir)}); !undone(err, target(dir)) {
 		return d.failed("NodeUnpublishVolume", err)
 	}
 	if p.Staging != "" && len(m.sharers(dir, p)) == 0 {
-		if _, err := d.NodeUnstageVolume(ctx, &spec.NodeUnstageVolumeRequest{VolumeId: p.Handle, StagingTargetPath: p.Staging}); err != nil {
+		if _, err := d.NodeUnstageVolume(ctx, &spec.NodeUnstageVolumeRequest{VolumeId: p.Handle, StagingTargetPath: p.Staging}); !undone(err, p.Staging) {
 			return d.failed("NodeUnstageVolume", err)
 		}
 		os.Remove(p.Staging) // Only if it is empty: what a driver has left there may be data.
@@ -246,4 +249,14 @@ func (m *Manager) undo(ctx context.Context, dir string, p publication) error {
 		return err
 	}
 	return nil
+}
+
+// undone also accepts that the driver knows no such volume, if the path holds nothing and is no mount.
+// A pod whose volume never existed could otherwise not be deleted.
+func undone(answer error, path string) bool {
+	if status.Code(answer) != codes.NotFound {
+		return answer == nil
+	}
+	err := os.Remove(path)
+	return err == nil || errors.Is(err, fs.ErrNotExist)
 }

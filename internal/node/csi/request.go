@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -32,6 +33,7 @@ type Request struct {
 	Volume   *corev1.PersistentVolume // with a CSI source
 	Inline   bool                     // made by Inline
 	ReadOnly bool
+	Growing  bool // its claim AwaitsGrowth
 	// Label is the SELinux label that the whole volume may be mounted with, if any.
 	Label string
 }
@@ -137,6 +139,9 @@ func (m *Manager) secret(ctx context.Context, ref *corev1.SecretReference) (map[
 		return nil, fmt.Errorf("read the volume's secret: %w", err)
 	}
 	for key, value := range secret.Data {
+		if !utf8.Valid(value) {
+			return nil, fmt.Errorf("the key %s of the Secret %s/%s is not text, which CSI requires", key, ref.Namespace, ref.Name)
+		}
 		values[key] = string(value)
 	}
 	return values, nil

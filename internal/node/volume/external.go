@@ -114,7 +114,9 @@ func (s *Set) grow(ctx context.Context, r csi.Request, claim *corev1.PersistentV
 		return
 	}
 	if err := s.CSI.Grow(ctx, r, claim); err != nil {
-		s.renewals[key] = time.Now().Add(10 * time.Second)
+		if !errors.Is(err, csi.ErrInUse) {
+			s.renewals[key] = time.Now().Add(10 * time.Second)
+		}
 		s.Event(r.Pod, corev1.EventTypeWarning, "VolumeResizeFailed", fmt.Sprintf("volume %q: %v", volume, err))
 		return
 	}
@@ -139,7 +141,7 @@ func (s *Set) resolve(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) (r
 	}
 	spec := &r.Volume.Spec
 	r.ReadOnly = v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly || spec.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly
-	r.Dir = filepath.Join(s.disk, csi.PodFolder, v.Name)
+	r.Dir, r.Growing = filepath.Join(s.disk, csi.PodFolder, v.Name), claim != nil && csi.AwaitsGrowth(claim)
 	return r, claim, nil
 }
 
