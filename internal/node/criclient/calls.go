@@ -31,11 +31,6 @@ func (c *Client) PodSandboxStatus(ctx context.Context, r *cri.PodSandboxStatusRe
 	return c.runtime.PodSandboxStatus(ctx, r)
 }
 
-// ListPodSandbox is passed on.
-func (c *Client) ListPodSandbox(ctx context.Context, r *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
-	return c.runtime.ListPodSandbox(ctx, r)
-}
-
 // StartContainer is passed on.
 func (c *Client) StartContainer(ctx context.Context, r *cri.StartContainerRequest) (*cri.StartContainerResponse, error) {
 	return c.runtime.StartContainer(ctx, r)
@@ -49,11 +44,6 @@ func (c *Client) StopContainer(ctx context.Context, r *cri.StopContainerRequest)
 // RemoveContainer is passed on.
 func (c *Client) RemoveContainer(ctx context.Context, r *cri.RemoveContainerRequest) (*cri.RemoveContainerResponse, error) {
 	return c.runtime.RemoveContainer(ctx, r)
-}
-
-// ListContainers is passed on.
-func (c *Client) ListContainers(ctx context.Context, r *cri.ListContainersRequest) (*cri.ListContainersResponse, error) {
-	return c.runtime.ListContainers(ctx, r)
 }
 
 // ContainerStatus is passed on.
@@ -74,21 +64,6 @@ func (c *Client) ExecSync(ctx context.Context, r *cri.ExecSyncRequest) (*cri.Exe
 // ContainerStats is passed on.
 func (c *Client) ContainerStats(ctx context.Context, r *cri.ContainerStatsRequest) (*cri.ContainerStatsResponse, error) {
 	return c.runtime.ContainerStats(ctx, r)
-}
-
-// ListContainerStats is passed on.
-func (c *Client) ListContainerStats(ctx context.Context, r *cri.ListContainerStatsRequest) (*cri.ListContainerStatsResponse, error) {
-	return c.runtime.ListContainerStats(ctx, r)
-}
-
-// ListPodSandboxStats is passed on.
-func (c *Client) ListPodSandboxStats(ctx context.Context, r *cri.ListPodSandboxStatsRequest) (*cri.ListPodSandboxStatsResponse, error) {
-	return c.runtime.ListPodSandboxStats(ctx, r)
-}
-
-// ListImages is passed on.
-func (c *Client) ListImages(ctx context.Context, r *cri.ListImagesRequest) (*cri.ListImagesResponse, error) {
-	return c.images.ListImages(ctx, r)
 }
 
 // ImageStatus is passed on.

@@ -24,9 +24,6 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// patience bounds each call that has no length of its own.
-const patience = 2 * time.Minute
-
 // Logs says when a container's log is rotated, and how many files it may have.
 type Logs struct {
 	MaxSize  int64
@@ -48,24 +45,13 @@ func New(socket string, logs Logs, log *slog.Logger) (*Client, error) {
 		return nil, fmt.Errorf("the runtime's socket %q is not an absolute path, such as /run/containerd/containerd.sock", socket)
 	}
 	conn, err := grpc.NewClient("unix://"+path,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(bounded),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(16<<20)),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(checked),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(largestAnswer)),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second}, MinConnectTimeout: 5 * time.Second}))
 	if err != nil {
 		return nil, err
 	}
 	return &Client{runtime: cri.NewRuntimeServiceClient(conn), images: cri.NewImageServiceClient(conn), logs: logs, log: log.With("socket", path)}, nil
-}
-
-func bounded(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	switch request.(type) {
-	case *cri.PullImageRequest, *cri.StopContainerRequest, *cri.ExecSyncRequest:
-	default:
-		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
-	}
-	return call(ctx, method, request, reply, conn, options...)
 }
 
 // place names a slice for the pod if the runtime has systemd make its cgroups.

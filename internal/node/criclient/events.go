@@ -101,7 +101,7 @@ func (c *Client) listStopped(ctx context.Context) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxes, err := c.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
+	sandboxes, err := c.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
 		State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_NOTREADY},
 	}})
 	pods := map[string]string{}
@@ -115,7 +115,7 @@ func (c *Client) listStopped(ctx context.Context) (map[string]string, error) {
 }
 
 func (c *Client) inState(ctx context.Context, state cri.ContainerState) ([]*cri.Container, error) {
-	list, err := c.runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: state}}})
+	list, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: state}}})
 	return list.GetContainers(), err
 }
 
