@@ -45,7 +45,7 @@ func syncTunnel(cfg Config, peers []peer) (routes []netlink.Route, err error) {
 			routes = append(routes, netlink.Route{Dst: ipNet(cidr), Gw: Gateway(cidr).AsSlice(), Flags: unix.RTNH_F_ONLINK})
 		}
 	}
-	if err := guardTunnel(nft.FamilyOf(cfg.NodeIPs[0]), ends); err != nil {
+	if err := guardTunnel(cfg.NodeIPs[0], ends); err != nil {
 		return nil, err
 	}
 	link, err := raiseTunnel(cfg)
@@ -127,7 +127,9 @@ func setNeighbours(index int, want []netlink.Neigh) (err error) {
 }
 
 // guardTunnel takes the tunnel's packets from nodes alone, and has TCP fit into it.
-func guardTunnel(family nft.Family, ends []netip.Addr) error {
+// They must come to its own end, which is the only address that the other nodes keep their pods from.
+func guardTunnel(own netip.Addr, ends []netip.Addr) error {
+	family := nft.FamilyOf(own)
 	set := nftables.Set{Name: family.Name("tunnel-ends"), KeyType: family.Type()}
 	var elements []nftables.SetElement
 	for _, end := range ends {
@@ -141,7 +143,7 @@ func guardTunnel(family nft.Family, ends []netip.Addr) error {
 		table.SetChain(nft.Chain{
 			Name: "tunnel-input", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
 			Rules: []nft.Rule{
-				nft.All(tunnelled, family.Match(), nft.Rule{family.Source(1), &expr.Lookup{SourceRegister: 1, SetName: set.Name}}, nft.Accept()),
+				nft.All(tunnelled, nft.To(netip.PrefixFrom(own, own.BitLen())), nft.Rule{family.Source(1), &expr.Lookup{SourceRegister: 1, SetName: set.Name}}, nft.Accept()),
 				nft.All(tunnelled, nft.Drop()),
 			},
 		})
