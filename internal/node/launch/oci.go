@@ -166,6 +166,9 @@ func makeBundle(spec Spec, dir string) error {
 	if err != nil {
 		return err
 	}
+	if err := root.keepWritable(root.dir); err != nil {
+		return err
+	}
 	if !spec.Cgroup.V2 {
 		if err := errors.Join(unix.Unmount("/sys/fs/cgroup", unix.MNT_DETACH), root.mountCgroup()); err != nil {
 			return err

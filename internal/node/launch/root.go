@@ -117,7 +117,8 @@ func (r *rootFS) enter(bundle string) error {
 }
 
 func (r *rootFS) furnish() error {
-	for _, step := range []func() error{r.users.ownNewFiles, r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes} {
+	writable := func() error { return r.keepWritable("/") }
+	for _, step := range []func() error{r.users.ownNewFiles, writable, r.mountKernel, r.mountCgroup, r.makeDevices, r.mountVolumes} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -206,6 +207,11 @@ func (r *rootFS) makeDevices() error {
 		{"/proc/self/fd/2", "/dev/stderr"}, {"pts/ptmx", "/dev/ptmx"},
 	} {
 		if err := os.Symlink(link[0], link[1]); err != nil {
+			return err
+		}
+	}
+	if r.spec.Process.TTY { // Its terminal will be the first of its own devpts.
+		if err := os.Symlink("pts/0", "/dev/console"); err != nil {
 			return err
 		}
 	}

@@ -43,6 +43,7 @@ type Spec struct {
 	Privileged    bool // /sys and the cgroup can be written
 	Rootless      bool // the node is root only in a user namespace
 	ReadOnlyRoot  bool
+	Writable      []string // folders of the root, even if that is read-only; parents first
 	MaskedPaths   []string
 	ReadOnlyPaths []string
 

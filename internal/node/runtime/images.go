@@ -50,9 +50,10 @@ func imageRef(img image.Image) string {
 	return img.ID
 }
 
+// describeImage never gives a size of zero, which CRI forbids.
 func describeImage(img image.Image) *cri.Image {
 	described := &cri.Image{
-		Id: img.ID, RepoDigests: slices.Clone(img.Digests), Size: uint64(img.Size), Pinned: img.Imported,
+		Id: img.ID, RepoDigests: slices.Clone(img.Digests), Size: uint64(max(img.Size, 1)), Pinned: img.Imported,
 		RepoTags: slices.DeleteFunc(slices.Clone(img.Names), func(name string) bool { return strings.Contains(name, "@") }),
 		Spec:     &cri.ImageSpec{Image: img.ID},
 	}

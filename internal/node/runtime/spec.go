@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -35,6 +36,7 @@ type blueprint struct {
 func (r *Runtime) render(ctx context.Context, id string, s *sandbox, config *cri.ContainerConfig, images map[string]image.Image) (b blueprint, err error) {
 	img := images[config.GetImage().GetImage()]
 	b.spec = launch.Spec{Layers: r.cfg.Images.Folders(img), Scratch: r.scratchDir(id), Namespaces: s.namespacePaths(), Cgroup: s.cgroup.Child(id)}
+	b.spec.Writable = slices.Sorted(maps.Keys(img.Config.Volumes))
 	hostname, err := s.hostname()
 	if err != nil {
 		return b, err
