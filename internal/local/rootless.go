@@ -61,7 +61,7 @@ func rootlessLimits() []string {
 		"LoadBalancer ports are published on 127.0.0.1 instead; `proa status` lists them",
 	}
 	if rootless.SingleID() {
-		limits = append(limits, "every container runs as you, seen as root, so one that changes its user fails; to allow that, install newuidmap and have a range in /etc/subuid and /etc/subgid")
+		limits = append(limits, "every container runs as you, seen as root, and only seems to change its user; for real users, install newuidmap and have a range in /etc/subuid and /etc/subgid")
 	}
 	return limits
 }

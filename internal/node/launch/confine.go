@@ -46,7 +46,7 @@ func (p *Process) prepare(parent *wire.Conn, leader bool) (string, error) {
 	}
 	program, err := p.lookPath()
 	if err == nil && p.NoNewPrivs {
-		err = p.loadFilter()
+		err = loadFilter(p.Seccomp)
 	}
 	return program, err
 }
@@ -112,11 +112,11 @@ func forbidTracing() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-func (p *Process) loadFilter() error {
-	if len(p.Seccomp) == 0 {
+func loadFilter(code []byte) error {
+	if len(code) == 0 {
 		return nil
 	}
-	filter := unix.SockFprog{Len: uint16(len(p.Seccomp) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&p.Seccomp[0]))}
+	filter := unix.SockFprog{Len: uint16(len(code) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&code[0]))}
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
 		return fmt.Errorf("load the seccomp filter: %w", errno)
 	}
@@ -129,7 +129,7 @@ func (p *Process) confine() error {
 		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 			return fmt.Errorf("set no_new_privs: %w", err)
 		}
-	} else if err := p.loadFilter(); err != nil {
+	} else if err := loadFilter(p.Seccomp); err != nil {
 		return err
 	}
 	for capability := range uintptr(64) {
@@ -142,7 +142,7 @@ func (p *Process) confine() error {
 			return fmt.Errorf("drop capability %d: %w", capability, err)
 		}
 	}
-	if p.SingleID {
+	if p.Feigning != nil {
 		if err := p.forgoRoot(); err != nil {
 			return err
 		}
@@ -152,11 +152,11 @@ func (p *Process) confine() error {
 	return errors.Join(p.setCapabilities(), forbidTracing())
 }
 
-// forgoRoot keeps exec from granting capabilities for the sake of user 0, if the process is meant to be another.
+// forgoRoot stands in for assume. If the process is meant to be another user, exec grants it no capabilities for being root.
 func (p *Process) forgoRoot() error {
 	const noRoot, noRootLocked = 1, 2
-	if p.Identity.UID == 0 {
-		return nil
+	if err := loadFilter(p.Feigning); err != nil || p.Identity.UID == 0 {
+		return err
 	}
 	return os.NewSyscallError("set securebits", unix.Prctl(unix.PR_SET_SECUREBITS, noRoot|noRootLocked, 0, 0, 0))
 }

@@ -138,7 +138,7 @@ func (r *rootFS) mountKernel() error {
 	terminals := 5 // the group tty
 	if r.users != nil {
 		terminals += r.users.RootGID
-	} else if r.spec.Process.SingleID {
+	} else if r.spec.Process.Feigning != nil {
 		terminals = 0
 	}
 	for _, m := range []struct {

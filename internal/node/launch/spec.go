@@ -90,8 +90,8 @@ type Process struct {
 	AppArmor     string // a profile's name
 	SELinux      string // a label
 	Users        *UserNamespace
-	// SingleID says that there is no user but root. A process for another then differs only in having no capabilities.
-	SingleID bool
+	// Feigning is set where there is no user but root. It is a filter by which a change of user seems to succeed.
+	Feigning []byte
 }
 
 // Save leaves the spec in a container's run directory.

@@ -16,7 +16,7 @@ func isPipe(fd int) bool {
 
 // ownPipes lets a process that is not root open /dev/stdout and the like.
 func (p *Process) ownPipes() error {
-	if p.Identity.UID == 0 || p.SingleID {
+	if p.Identity.UID == 0 || p.Feigning != nil {
 		return nil
 	}
 	return givePipes(int(p.Identity.UID), -1)

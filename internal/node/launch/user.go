@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"cluster.local/proa/internal/textfile"
 )
 
 // maxAccounts is the largest /etc/passwd or /etc/group that is read.
@@ -77,7 +75,7 @@ type account struct {
 }
 
 func parseAccounts(text string) (accounts []account) {
-	for line := range strings.Lines(string(textfile.Clean([]byte(text)))) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		fields := strings.Split(strings.TrimSpace(line), ":")
 		if len(fields) < 3 || strings.HasPrefix(fields[0], "#") {
 			continue

@@ -10,6 +10,7 @@ import (
 
 	"cluster.local/proa/internal/node/cgroup"
 	"cluster.local/proa/internal/node/launch"
+	"cluster.local/proa/internal/node/seccomp"
 	"cluster.local/proa/internal/node/wire"
 	"cluster.local/proa/internal/rootless"
 )
@@ -35,13 +36,17 @@ func loadGroup(runDir string) (cgroup.Group, error) {
 }
 
 // doWithoutRoot adapts a container to a node that is root only in a user namespace.
-func (b *blueprint) doWithoutRoot(s *sandbox, config *cri.ContainerConfig) error {
+func (b *blueprint) doWithoutRoot(s *sandbox, config *cri.ContainerConfig) (err error) {
 	if !rootless.Active() {
 		return nil
 	} else if s.OCIProgram != "" || s.users() != nil {
 		return errors.New("another runtime, or hostUsers: false, needs a cluster that root started")
 	}
-	b.spec.Rootless, b.spec.Process.SingleID = true, rootless.SingleID()
+	if b.spec.Rootless = true; rootless.SingleID() {
+		if b.spec.Process.Feigning, err = seccomp.Compile(seccomp.Feigning()); err != nil {
+			return err
+		}
+	}
 	// No device can be made, so each is the host's own.
 	var binds []launch.Mount
 	for _, d := range b.spec.Devices {

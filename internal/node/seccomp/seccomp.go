@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/elastic/go-seccomp-bpf/arch"
 	profiles "github.com/moby/profiles/seccomp"
@@ -39,6 +40,12 @@ type Profile = specs.LinuxSeccomp
 // capabilities, named as in CAP_CHOWN.
 func Default(capabilities []string) (*Profile, error) {
 	return profiles.GetDefaultProfile(holding(capabilities))
+}
+
+// Feigning returns a profile under which a change of user, group or owner succeeds and does nothing.
+func Feigning() *Profile {
+	names := strings.Fields("chown fchown lchown fchownat setuid setgid setgroups setreuid setregid setresuid setresgid")
+	return &Profile{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{{Names: names, Action: specs.ActErrno, ErrnoRet: new(uint)}}}
 }
 
 // Parse reads a profile in OCI's form or Docker's.
