@@ -182,6 +182,22 @@ func (c *Cluster) save() error {
 	return atomicfile.Write(c.path(recordFile), append(data, '\n'), 0o644)
 }
 
+// hold loads a cluster that the caller may change, once no other command is changing it.
+func (c *Cluster) hold() (release func(), err error) {
+	if err := c.Load(); err != nil {
+		return nil, err
+	} else if err := c.checkOwner(); err != nil {
+		return nil, err
+	} else if release, err = lock(c.Dir); err != nil {
+		return nil, err
+	}
+	if err := c.Load(); err != nil { // again, as another command may have run meanwhile
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
 // lock waits until no other command is changing what is in a folder.
 func lock(path string) (unlock func(), err error) {
 	dir, err := os.Open(path)

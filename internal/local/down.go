@@ -18,20 +18,11 @@ import (
 // Down stops the cluster and its pods, which get grace to exit. With purge it
 // also deletes the cluster's data.
 func (c *Cluster) Down(ctx context.Context, grace time.Duration, purge bool, progress func(string)) error {
-	if err := c.Load(); err != nil {
-		return err
-	}
-	if err := c.checkOwner(); err != nil {
-		return err
-	}
-	unlock, err := lock(c.Dir)
+	release, err := c.hold()
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	if err := c.Load(); err != nil { // again, as another command may have run meanwhile
-		return err
-	}
+	defer release()
 	if err := c.stop(ctx, grace); err != nil || !purge {
 		return err
 	}

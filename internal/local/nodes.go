@@ -45,20 +45,13 @@ func (c *Cluster) ListNodes() (nodes []Node) {
 func (c *Cluster) change(ctx context.Context, names []string, do func(context.Context, []member) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave up after %s", startTimeout))
 	defer cancel()
-	if err := c.Load(); err != nil {
-		return err
-	} else if c.APIOnly {
-		return errAPIOnly
-	} else if err := c.checkOwner(); err != nil {
-		return err
-	}
-	unlock, err := lock(c.Dir)
+	release, err := c.hold()
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	if err := c.Load(); err != nil { // again, as another command may have run meanwhile
-		return err
+	defer release()
+	if c.APIOnly {
+		return errAPIOnly
 	}
 	members, err := c.named(names)
 	if err != nil {

@@ -21,19 +21,12 @@ func SnapshotHome() string { return filepath.Join(home(), snapshotsDir) }
 
 // Save makes a snapshot of a running cluster. Its pods and nodes pause while their files are copied.
 func (c *Cluster) Save(ctx context.Context, path string) error {
-	if err := c.Load(); err != nil {
-		return err
-	} else if err := c.checkOwner(); err != nil {
-		return err
-	}
-	unlock, err := lock(c.Dir)
+	release, err := c.hold()
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	if err := c.Load(); err != nil { // again, as another command may have run meanwhile
-		return err
-	} else if c.runDir() == "" || !c.answers(ctx) {
+	defer release()
+	if c.runDir() == "" || !c.answers(ctx) {
 		return errors.New("the cluster is not running; `proa up` starts it")
 	}
 	admin, err := join.NewAdmin(c.Kubeconfig())
