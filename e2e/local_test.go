@@ -26,10 +26,10 @@ func TestLocal(t *testing.T) {
 	t.Parallel()
 	commands := scriptCommands()
 	commands["proa"] = program("proa")
-	commands["crash"] = crash
+	commands["crash"], commands["freeze"] = crash, freeze
 	commands["partition"], commands["writes"] = partition, writes
 	commands["machines"], commands["kernel"], commands["etcd"] = machines, kernel, etcd
-	commands["traces"] = traces
+	commands["traces"], commands["sockets"] = traces, sockets
 	commands["publish"] = publish
 	commands["ordinary-user"] = ordinaryUser
 	commands["csi-driver"] = csiDriver
@@ -46,6 +46,8 @@ func TestLocal(t *testing.T) {
 			env.Setenv("AMBIENT_DOCS", os.Getenv("AMBIENT_DOCS"))
 			env.Setenv("TESTER", filepath.Join(filepath.Dir(shared.proa()), "tester"))
 			env.Setenv("RECIPES", os.Getenv("RECIPES"))
+			formats, _ := filepath.Abs("testdata/formats")
+			env.Setenv("FORMATS", formats)
 			env.Defer(func() { purgeClusters(env.WorkDir) })
 			_, err := installKubectl(env, filepath.Join(env.WorkDir, "kubeconfig"))
 			return err

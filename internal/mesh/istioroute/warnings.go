@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	networking "istio.io/api/networking/v1alpha3"
@@ -128,6 +129,7 @@ func (w *warnings) inspectRouting(path string, message proto.Message) {
 		}
 	case *networking.Headers_HeaderOperations:
 		for _, h := range slices.Concat(headerList(m.GetSet()), headerList(m.GetAdd())) {
+			w.addIf(!httpguts.ValidHeaderFieldName(h.Name) || !httpguts.ValidHeaderFieldValue(h.Value), path, fmt.Sprintf("has the header %q, whose name or value HTTP does not allow, and which is not sent", h.Name))
 			w.addIf(strings.Count(h.Value, "%") > 1, path, "sends "+h.Name+" as written: proa expands no %VARIABLE%")
 		}
 	case *networking.LoadBalancerSettings:
