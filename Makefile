@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build image dist test-dist test-dashboard demo test critest csi-sanity test-cgroup2 test-cycles lint twin clients gateway-conformance bench bench-density bench-scale bench-capacity bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build image dist test-dist test-dashboard demo test critest csi-sanity test-cgroup2 test-cycles test-race test-upgrade chaos soak fuzz lint twin clients gateway-conformance bench bench-density bench-scale bench-capacity bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -82,6 +82,36 @@ test-cgroup2: test-programs
 	go test -c -o bin/ ./e2e ./internal/node/runtime
 	scripts/guest $(BIN) 'runtime.test -test.v -test.run SELinux' selinux
 	scripts/guest $(BIN) "runtime.test -test.v -cycles 10; e2e.test -test.v -test.parallel 2 -patience 5m -test.run '$(or $(ONLY),$(NODE_SCENARIOS))'"
+
+# Every Fuzz function, each for FUZZTIME.
+FUZZTIME ?= 20s
+fuzz:
+	$(SUDO) env "PATH=$(PATH)" CGO_ENABLED=0 scripts/fuzz $(FUZZTIME) '$(ONLY)'
+
+# Ten seeds of 22 short faults, and three whose faults outlast a node's lease. SEED=N runs one.
+CHAOS := $(GO_TEST) -timeout 2h -v ./e2e/chaos -logs $(BIN)/chaos-logs
+chaos: test-programs
+	$(CHAOS) -run TestChaos -faults 22 $(if $(SEED),-seed $(SEED),-seeds 10)
+	$(if $(SEED),,for seed in 15 24 42; do $(CHAOS) -run TestChaos -seed $$seed -faults 3 -shortest 60s -longest 70s || exit; done)
+
+soak: test-programs
+	$(CHAOS) -run TestSoak -soak $(or $(FOR),30m)
+
+# A rolling upgrade from the program OLDER, or else from a build of the revision FROM.
+test-upgrade: test-programs
+ifndef OLDER
+	rm -rf bin/older && mkdir bin/older && git archive $(or $(FROM),HEAD~) | tar -x -C bin/older
+	go build -C bin/older -buildvcs=false -ldflags='-s -w' ./cmd/proa
+	mv bin/older/proa bin/proa-older && rm -rf bin/older
+endif
+	$(CHAOS) -run TestRollingUpgrade -older $(abspath $(or $(OLDER),bin/proa-older))
+
+# The scenarios, on a proa with the race detector. It is linked statically, as it is also its proxies' image.
+test-race: test-programs
+	CGO_ENABLED=1 go build -race -tags netgo,osusergo -ldflags='-s -w -linkmode=external -extldflags=-static' -o bin/race/ ./cmd/proa
+	cp bin/hello bin/tester bin/csidriver bin/race/
+	go test -c -o bin/race/ ./e2e
+	$(SUDO) env $(TEST_ENV) scripts/test-race $(BIN)/proa $(BIN)/race -test.run '$(or $(ONLY),Test(Twin|Proa|Nodes|Local))'
 
 test-cycles: test-programs
 	$(GO_TEST) -v ./internal/node/runtime -run PodCycles -cycles 1000

@@ -25,14 +25,14 @@ import (
 
 var loopback = netip.MustParseAddr("127.0.0.1")
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func mutualTLS(t *testing.T) *tls.Config {
+func mutualTLS(t testing.TB) *tls.Config {
 	authority, err := pki.LoadOrCreateAuthority(t.TempDir(), "test")
 	must(t, err)
 	pair, err := authority.Issue(pki.Subject{Name: "peer", IPs: []netip.Addr{loopback}})
