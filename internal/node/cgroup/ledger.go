@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"strconv"
 	"strings"
 )
@@ -65,10 +64,19 @@ func signatories(dir string) (pids []int) {
 	return pids
 }
 
+// threadFiles does without path/filepath, which would delay the start of every container.
+func threadFiles(pid int, name string) (paths []string) {
+	dir := fmt.Sprintf("/proc/%d/task/", pid)
+	threads, _ := os.ReadDir(dir) // It may have ended.
+	for _, thread := range threads {
+		paths = append(paths, dir+thread.Name()+"/"+name)
+	}
+	return paths
+}
+
 func family(pid int) []int {
 	pids := []int{pid}
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid)) // The pattern is valid.
-	for _, thread := range threads {
+	for _, thread := range threadFiles(pid, "children") {
 		list, _ := os.ReadFile(thread) // It may have ended.
 		for field := range strings.FieldsSeq(string(list)) {
 			if child, err := strconv.Atoi(field); err == nil && status(child) != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -37,8 +36,7 @@ func (g Group) Pause() (resume func(), err error) {
 
 // runs tells whether a process has a thread that is neither stopped nor dead.
 func runs(pid int) bool {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid)) // The pattern is valid.
-	return slices.ContainsFunc(threads, func(path string) bool {
+	return slices.ContainsFunc(threadFiles(pid, "stat"), func(path string) bool {
 		stat, _ := os.ReadFile(path) // It may have ended.
 		state := stat[bytes.LastIndexByte(stat, ')')+1:]
 		return len(state) > 1 && !bytes.ContainsAny(state[1:2], "TtZX")
