@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/local"
 	"cluster.local/proa/internal/netns"
 )
@@ -63,6 +65,22 @@ func crash(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	for _, pid := range pids {
 		ts.Check(kill(pid))
+	}
+}
+
+// freeze DIR [NODE/]ROLE... stops those processes. Negated, it continues them.
+func freeze(ts *testscript.TestScript, negated bool, args []string) {
+	dir := ts.MkAbs(args[0])
+	for _, name := range args[1:] {
+		node, role, named := strings.Cut(name, "/")
+		if !named {
+			node, role = "node1", name
+		}
+		pid, err := daemon.Find(filepath.Join(dir, "run", node, "proa"), role) // `proa status` would wait for the API.
+		if err != nil || pid == 0 {
+			ts.Fatalf("the cluster has no %s: %v", name, err)
+		}
+		ts.Check(unix.Kill(pid, map[bool]unix.Signal{false: unix.SIGSTOP, true: unix.SIGCONT}[negated]))
 	}
 }
 

@@ -2,6 +2,9 @@
 //
 //	tester load URL            requests URL until SIGUSR1, then prints how many were dropped
 //	tester sniff WORD CMD...   runs CMD, and prints how many of the pod's packets meanwhile held WORD
+//	tester flood N ADDRESS...  keeps N silent connections to each, and prints the fate of the last
+//	tester serial ADDRESS      prints the serial number of a TLS server's certificate
+//	tester deaf PORT           listens, and never answers
 //	tester udp ADDRESS TEXT    sends a datagram and prints the answer
 //	tester api PATH            asks the API with the pod's token, and prints the status and the answer
 //	tester adapter FOLDER      serves the custom and external metrics that the folder's files hold
@@ -15,6 +18,7 @@
 //	tester socket PATH         asks the API over a WebSocket, and prints what comes
 //	tester csr NAME KEY-FILE USER GROUP   prints a CertificateSigningRequest
 //	tester selfsigned HOST     prints a certificate and its key
+//	tester witness FLAG...     is the workload of e2e/chaos
 package main
 
 import (
@@ -43,6 +47,12 @@ func main() {
 		err = load(args[1])
 	case len(args) >= 3 && args[0] == "sniff":
 		err = sniff(args[1], args[2:])
+	case len(args) >= 3 && args[0] == "flood":
+		err = flood(args[1], args[2:])
+	case len(args) == 2 && args[0] == "serial":
+		err = printSerial(args[1])
+	case len(args) == 2 && args[0] == "deaf":
+		err = listenDeafly(args[1])
 	case len(args) == 3 && args[0] == "udp":
 		err = exchange(args[1], args[2])
 	case len(args) == 5 && args[0] == "csr":
@@ -67,6 +77,8 @@ func main() {
 		err = readSocket(args[1])
 	case len(args) == 2 && args[0] == "selfsigned":
 		err = printSelfSigned(args[1])
+	case len(args) >= 1 && args[0] == "witness":
+		err = witness(args[1:])
 	case len(args) == 2 && args[0] == "api":
 		err = askAPI(args[1])
 	}

@@ -149,3 +149,13 @@ func TestAnonymousCallersGetOnlyHealthAndVersion(t *testing.T) {
 		t.Errorf("a plain user got %d for the metrics", got)
 	}
 }
+
+func TestAnOversizedHeadIsRefused(t *testing.T) {
+	config := shared.anonymous()
+	config.NextProtos = []string{"http/1.1"}
+	for size, want := range map[int]int{200 << 10: http.StatusOK, 300 << 10: http.StatusRequestHeaderFieldsTooLarge} {
+		if got := statusOf(t, config, "/version?"+strings.Repeat("a", size)); got != want {
+			t.Errorf("%d bytes: got %d, want %d", size, got, want)
+		}
+	}
+}

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -76,14 +75,18 @@ func readFolder(root string) (objects []Object, err error) {
 	return objects, err
 }
 
-// savedFiles decodes the YAML that has a byte-order mark. Any other file may be
-// a ConfigMap's data, and keeps its bytes.
+// savedFiles decodes the YAML that kustomize would misread: what has a byte-order
+// mark, or CR alone for line ends. Any other file may be a ConfigMap's data, and keeps its bytes.
 type savedFiles struct{ filesys.FileSystem }
 
 func (files savedFiles) ReadFile(path string) ([]byte, error) {
 	saved, err := files.FileSystem.ReadFile(path)
-	if ext := filepath.Ext(path); len(saved) > 0 && saved[0] >= utf8.RuneSelf && (ext == ".yaml" || ext == ".yml" || isKustomization(filepath.Base(path))) {
-		return textfile.Clean(saved), err
+	ext := strings.ToLower(filepath.Ext(path))
+	if ext != ".yaml" && ext != ".yml" && !isKustomization(filepath.Base(path)) {
+		return saved, err
+	}
+	if text := textfile.Clean(saved); !bytes.Equal(text, bytes.ReplaceAll(saved, []byte("\r\n"), []byte("\n"))) {
+		return text, err
 	}
 	return saved, err
 }

@@ -1,6 +1,9 @@
 package textfile
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestClean(t *testing.T) {
 	for _, saved := range []string{
@@ -10,5 +13,20 @@ func TestClean(t *testing.T) {
 		if got := string(Clean([]byte(saved))); got != "é\nb\n" {
 			t.Errorf("%q reads as %q", saved, got)
 		}
+	}
+}
+
+func TestWhatIsNotTextIsNamed(t *testing.T) {
+	for saved, want := range map[string]string{
+		"a\nJos\xe9\n":                  "line 2 is not text in UTF-8",
+		"a\x00\n\x00":                   "line 1 is not text in UTF-8",
+		"\xff\xfe\x00\x00a\x00\x00\x00": "line 1 is not text in UTF-8",
+	} {
+		if _, err := Decode([]byte(saved)); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", saved, err, want)
+		}
+	}
+	if _, err := Read("/dev/zero"); err == nil || err.Error() != "read /dev/zero: it is larger than 4 MiB" {
+		t.Errorf("an endless file gives %v", err)
 	}
 }

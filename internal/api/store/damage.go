@@ -60,6 +60,16 @@ func inspect(dir string) error {
 	return nil
 }
 
+// blame tells whether a start failed for damage within the log, which is too long to be read twice at every start.
+func blame(dir string, err error) error {
+	if logDir := filepath.Join(dir, "member", "wal"); wal.Exist(logDir) {
+		if _, unreadable := lastIndex(logDir); unreadable != nil {
+			return damaged(fmt.Errorf("its log: %w", unreadable))
+		}
+	}
+	return err
+}
+
 // appliedIndex returns the last entry of the log that a database reflects.
 func appliedIndex(path string) (index uint64, err error) {
 	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})

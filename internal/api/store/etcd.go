@@ -67,11 +67,11 @@ func startMember(cfg *embed.Config, log *slog.Logger, ready func(*embed.Etcd) er
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(errorLogger(log).WithOptions(zap.WithFatalHook(a), zap.WithPanicHook(a)))
 	var member *embed.Etcd
 	err := a.survive(func() (err error) {
-		if err = inspect(cfg.Dir); err == nil {
-			member, err = embed.StartEtcd(cfg)
-		}
-		if err != nil {
+		if err := inspect(cfg.Dir); err != nil {
 			return err
+		}
+		if member, err = embed.StartEtcd(cfg); err != nil {
+			return blame(cfg.Dir, err)
 		}
 		if err = ready(member); err != nil {
 			member.Server.HardStop()

@@ -74,9 +74,9 @@ func twoEmbedded(t *testing.T) (a, b *Store) {
 }
 
 func twoExternal(t *testing.T) (a, b *Store) {
-	cfg := memberConfig(t.TempDir(), quiet())
+	cfg := memberConfig(t.TempDir())
 	cfg.ListenClientUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
-	etcd := must(startMember(cfg, func(member *embed.Etcd) error { return campaign(t.Context(), member.Server, true) }))(t)
+	etcd := must(startMember(cfg, quiet(), func(member *embed.Etcd) error { return campaign(t.Context(), member.Server, true) }))(t)
 	t.Cleanup(etcd.Close)
 	config := Config{External: External{Endpoints: []string{"http://" + etcd.Clients[0].Addr().String()}}}
 	return running(t, config), running(t, config)

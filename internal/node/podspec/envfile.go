@@ -35,6 +35,8 @@ func lookUpEnvFile(text, key string) (value string, found bool, err error) {
 			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 				return fault("has text after its closing quote")
 			}
+		default:
+			value = strings.TrimRight(value, " \t")
 		}
 		if strings.TrimSpace(name) == key {
 			return value, true, nil

@@ -69,6 +69,7 @@ func TestEnvFiles(t *testing.T) {
 		"K=plain # all of it":               "plain # all of it",
 		"\ufeff# c\r\n\r\n  K='a $b'\r\n":   "a $b",
 		"J='x\nK=hidden\n' # c\nK='1\n2'\n": "1\n2",
+		"K=blanks \t\r\n":                   "blanks",
 		"KK='x'\n":                          "not found",
 		"J='x'\nK\n":                        "line 2 is not KEY='value'",
 		"K='open\n":                         "line 1 has a quote that is not closed",

@@ -95,7 +95,7 @@ func (f *Folder) Follow(ctx context.Context, changed func()) {
 
 // isManifest passes over editors' backups, swap files and locks.
 func isManifest(name string) bool {
-	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
+	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 // Read returns the pods that the folder holds now.
