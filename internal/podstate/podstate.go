@@ -1,5 +1,5 @@
 // Package podstate answers the questions that controllers, the scheduler and
-// the node all ask of a pod's status.
+// the node all ask of a pod.
 package podstate
 
 import (

@@ -11,9 +11,11 @@ import (
 	"path/filepath"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
@@ -22,6 +24,7 @@ import (
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/socket"
 	"cluster.local/proa/internal/mesh/xds"
+	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
 )
@@ -82,7 +85,7 @@ func wire(cfg Config, state *join.State, set *parts.Set) error {
 	if err != nil {
 		return err
 	}
-	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(dropManagedFields))
+	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim(cfg.Node.Name)))
 	mesh, meshErr := socket.Listen("unix", filepath.Join(node.RunDir, xds.Socket))
 	wired, nodeErr := node.Wire(cfg.Node, node.Cluster{
 		Client: client, MeshClient: client, Informers: shared, Certificate: credentials.Current, CAs: credentials.Authority,
@@ -99,9 +102,15 @@ func wire(cfg Config, state *join.State, set *parts.Set) error {
 	return nil
 }
 
-func dropManagedFields(obj any) (any, error) {
-	if object, ok := obj.(metav1.Object); ok {
-		object.SetManagedFields(nil)
+// trim keeps of each object what the named node needs.
+func trim(node string) cache.TransformFunc {
+	return func(obj any) (any, error) {
+		if object, ok := obj.(metav1.Object); ok {
+			object.SetManagedFields(nil)
+		}
+		if pod, ok := obj.(*corev1.Pod); ok && pod.Spec.NodeName != node {
+			podstate.Outline(pod)
+		}
+		return obj, nil
 	}
-	return obj, nil
 }
