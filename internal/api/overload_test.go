@@ -154,7 +154,8 @@ func TestAnOversizedHeadIsRefused(t *testing.T) {
 	config := shared.anonymous()
 	config.NextProtos = []string{"http/1.1"}
 	for size, want := range map[int]int{200 << 10: http.StatusOK, 300 << 10: http.StatusRequestHeaderFieldsTooLarge} {
-		if got := statusOf(t, config, "/version?"+strings.Repeat("a", size)); got != want {
+		config.UserAgent = strings.Repeat("a", size)
+		if got := statusOf(t, config, "/version"); got != want {
 			t.Errorf("%d bytes: got %d, want %d", size, got, want)
 		}
 	}

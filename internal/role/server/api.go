@@ -14,6 +14,7 @@ import (
 	"cluster.local/proa/internal/mesh/gateway"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/role/node"
+	"cluster.local/proa/internal/role/parts"
 )
 
 func apiConfig(dataDir, logDir string, listener net.Listener, files Files, services []netip.Prefix) (api.Config, error) {
@@ -59,7 +60,10 @@ func (a APIOnly) Run(ctx context.Context, ready func(), log *slog.Logger) error 
 	if err != nil {
 		return err
 	}
+	w := &wiring{ca: cfg.CA, Set: parts.Set{Log: log}}
+	cfg.Front = w.frontForSnapshots
 	server := api.New(cfg, log.With("component", "api"))
+	w.api.Server = server
 	go func() {
 		if await.AllClosed(ctx, server.Ready()) {
 			ready()

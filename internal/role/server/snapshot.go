@@ -56,6 +56,18 @@ func BuildStore(ctx context.Context, extracted, dir string) error {
 	return store.Import(ctx, dir, objects, slog.New(slog.DiscardHandler))
 }
 
+// frontForSnapshots is all the door that an API-only server has.
+func (w *wiring) frontForSnapshots(api http.Handler) http.Handler {
+	export := w.forAdministrators(w.exportStore)
+	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && r.URL.Path == join.ExportPath {
+			export(rw, r)
+		} else {
+			api.ServeHTTP(rw, r)
+		}
+	})
+}
+
 func (w *wiring) exportStore(rw http.ResponseWriter, r *http.Request) {
 	if err := w.api.Store().Export(r.Context(), rw); err != nil {
 		w.Log.Warn("store not exported", "err", err)
