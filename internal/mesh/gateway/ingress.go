@@ -14,8 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/route"
 )

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/panics"
 )
 
 // A Set holds keys until they are taken. It is safe for concurrent use.
@@ -52,6 +54,7 @@ func (s *Set[K]) Take() []K {
 // with both versions of one that it updates.
 func Watch[T any](informer cache.SharedInformer, changed func(T)) {
 	notify := func(object any) {
+		defer panics.Contain()
 		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
 			object = tombstone.Obj
 		}

@@ -12,6 +12,7 @@ import (
 
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
 )
 
@@ -41,7 +42,7 @@ func (w *worker) report(ctx context.Context, v *view) {
 	w.storing.busy = true
 	failures := w.storing.failures + 1
 	w.tasks.Go(func() {
-		err := w.store(ctx, v.pod, &updated)
+		err := panics.Catch(func() error { return w.store(ctx, v.pod, &updated) })
 		if err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/eviction"
+	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
 )
 
@@ -48,6 +49,7 @@ func (w *worker) stopAll(ctx context.Context, v *view, stops []stop, now time.Ti
 }
 
 func (w *worker) preStop(ctx context.Context, v *view, s stop, deadline time.Time) {
+	defer panics.Contain()
 	c := v.container(s.name)
 	if c == nil {
 		return // of a pod that was deleted while no agent ran

@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/await"
+	"cluster.local/proa/internal/panics"
 )
 
 const userAgent = "kube-probe/1.37"
@@ -43,7 +44,8 @@ func (t Target) Hook(ctx context.Context, hook *corev1.LifecycleHandler) error {
 	return nil
 }
 
-func (t Target) check(ctx context.Context, how corev1.ProbeHandler) error {
+func (t Target) check(ctx context.Context, how corev1.ProbeHandler) (err error) {
+	defer panics.Into(&err)
 	switch {
 	case how.Exec != nil:
 		return t.Exec(ctx, how.Exec.Command)

@@ -19,7 +19,7 @@ func Check() error {
 		return errors.New("this kernel lacks mount_setattr; upgrade to Linux 5.12 or later")
 	}
 	fd, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC) // loads the module, if it is one
-	if rootless.Active() && errors.Is(err, unix.EPERM) { // It can only once it has a mount namespace.
+	if rootless.Active() && errors.Is(err, unix.EPERM) {   // It can only once it has a mount namespace.
 		return nil
 	} else if errors.Is(err, unix.EPERM) {
 		return errors.New("running containers takes CAP_SYS_ADMIN; run proa as root")

@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/cni"
 	"cluster.local/proa/internal/mesh/cni/plugin"
 	"cluster.local/proa/internal/mesh/enroll"
@@ -132,9 +133,13 @@ func (a *agent) serveStatus(ctx context.Context, repairs prometheus.Collector) e
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		}
 	})
-	server := &http.Server{Addr: net.JoinHostPort("", fmt.Sprint(layout.AgentPort)), Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	listener, err := net.Listen("tcp", fmt.Sprint(":", layout.AgentPort))
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.ListenAndServe(); ctx.Err() == nil {
+	if err := server.Serve(doorman.Guard(listener, doorman.Few)); ctx.Err() == nil {
 		return err
 	}
 	return nil

@@ -39,11 +39,12 @@ func runInPod(cfg l4.Config) error {
 	}
 	defer health.Close()
 	go func() {
-		_ = http.Serve(doorman.Guard(health, doorman.Few), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { // until it is closed
+		handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			if !ready.Load() {
 				http.Error(w, "the node's agent, istio-cni-node, has not handed over its pods", http.StatusServiceUnavailable)
 			}
-		}))
+		})
+		_ = (&http.Server{Handler: handler, ReadTimeout: 10 * time.Second}).Serve(doorman.Guard(health, doorman.Few)) // until it is closed
 	}()
 	if servers := resolvconf.Read("/etc/resolv.conf").Addresses(); len(servers) > 0 {
 		cfg.DNS = servers[0]
