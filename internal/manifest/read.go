@@ -156,7 +156,10 @@ func parse(source string, text []byte) (objects []Object, err error) {
 func decode(raw []byte) (objects []Object, err error) {
 	decoded, _, err := unstructured.UnstructuredJSONScheme.Decode(raw, nil, nil)
 	if list, ok := decoded.(*unstructured.UnstructuredList); ok && err == nil {
-		for i := range list.Items {
+		for i, item := range list.Items {
+			if item.GetKind() == "" || item.GetAPIVersion() == "" {
+				return nil, fmt.Errorf("its item %d has no kind or no apiVersion", i+1)
+			}
 			objects = append(objects, &list.Items[i])
 		}
 		return objects, nil
