@@ -136,9 +136,10 @@ func (c *Cluster) publishAPI(wanted uint16) (*os.File, error) {
 // published tells whether the relay's link and port are both there.
 func (c *Cluster) published() bool {
 	conn, err := net.DialTimeout("tcp", c.apiAddress(), time.Second)
-	if err != nil {
+	if err == nil {
+		conn.Close()
+	} else if !errors.Is(err, unix.ECONNRESET) { // The relay's answer while no server runs can outrun the dial.
 		return false
 	}
-	conn.Close()
 	return c.Rootless || c.hostLink() != nil
 }
