@@ -119,6 +119,12 @@ func (s *Store) AddMember(ctx context.Context, self Server) (members []Member, e
 	if s.member == nil || !s.shared {
 		return nil, errors.New("this cluster's store takes no members")
 	}
+	// A new etcd may take four seconds to settle its version, and a newcomer refuses it until then.
+	for s.member.Server.ClusterVersion() == nil {
+		if !await.Pause(ctx, retryPause) {
+			return nil, ctx.Err()
+		}
+	}
 	own, known := peerURL(self.Peer), s.memberOf(self)
 	if known != nil && known.IsStarted() {
 		return nil, fmt.Errorf("%w as %s; run `proa node rm %[2]s` first", ErrMember, known.Name)
