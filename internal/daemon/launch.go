@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,6 +22,8 @@ const (
 type Launch struct {
 	role, logPath string
 	verdict       *os.File
+	process       *os.Process
+	exited        chan struct{}
 }
 
 // Start starts a command made by Command, with its output going to log.
@@ -37,8 +40,21 @@ func Start(cmd *exec.Cmd, log *os.File) (*Launch, error) {
 		verdict.Close()
 		return nil, fmt.Errorf("start the %s: %w", cmd.Args[1], err)
 	}
-	go func() { _ = cmd.Wait() }() // only so that it leaves no zombie while we live
-	return &Launch{role: cmd.Args[1], logPath: log.Name(), verdict: verdict}, nil
+	l := &Launch{role: cmd.Args[1], logPath: log.Name(), verdict: verdict, process: cmd.Process, exited: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // It says its own failures.
+		close(l.exited)
+	}()
+	return l, nil
+}
+
+// Abandon ends the process, which Stop cannot find until it has made its Claim.
+func (l *Launch) Abandon() {
+	_ = l.process.Kill() // It may have ended.
+	select {
+	case <-l.exited:
+	case <-time.After(killWait):
+	}
 }
 
 // Wait returns once the process has announced that it is ready, or why it is not.

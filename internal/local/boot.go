@@ -36,7 +36,7 @@ func (c *Cluster) bootAPI(ctx context.Context, options Options) error {
 	defer log.Close()
 	cmd := daemon.Command("api-server", c.dataDir(m), c.nodeRunDir(m), c.logDir(m), serviceCIDR.String())
 	cmd.ExtraFiles = []*os.File{listener}
-	server, err := daemon.Start(cmd, log)
+	server, err := c.note(daemon.Start(cmd, log))
 	if err != nil {
 		return err
 	}
@@ -133,6 +133,14 @@ func (c *Cluster) admit(ctx context.Context, nodes map[member]*node, newcomers [
 	return awaitAll(ctx, agents)
 }
 
+// note remembers a process, for a start that fails before it can be found by its lock.
+func (c *Cluster) note(launch *daemon.Launch, err error) (*daemon.Launch, error) {
+	if err == nil {
+		c.launched = append(c.launched, launch)
+	}
+	return launch, err
+}
+
 // awaitAll returns at the first failure, since the others may be waiting for the one that failed.
 func awaitAll(ctx context.Context, launches []*daemon.Launch) error {
 	verdicts := make(chan error, len(launches))
@@ -159,7 +167,7 @@ func (c *Cluster) launch(nodes map[member]*node, members []member, token string,
 		if err != nil {
 			return nil, err
 		}
-		launch, err := nodes[m].start(daemon.Command(m.role(), args...), log)
+		launch, err := c.note(nodes[m].start(daemon.Command(m.role(), args...), log))
 		if log.Close(); err != nil {
 			return nil, err
 		}

@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cluster.local/proa/internal/atomicfile"
+	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/rootless"
 	"cluster.local/proa/internal/textfile"
 )
@@ -51,6 +52,7 @@ var ErrNoCluster = errors.New("there is no cluster")
 type Cluster struct {
 	Dir string
 	record
+	launched []*daemon.Launch // by this command
 }
 
 type record struct {

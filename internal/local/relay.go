@@ -93,7 +93,7 @@ func (c *Cluster) startRelay(nodes map[member]*node, options Options) (*daemon.L
 	}
 	cmd := daemon.Command("relay", args...)
 	cmd.ExtraFiles = []*os.File{ns, api}
-	return daemon.Start(cmd, log)
+	return c.note(daemon.Start(cmd, log))
 }
 
 // tellRelay says where the published port leads.

@@ -148,6 +148,9 @@ func (c *Cluster) start(ctx context.Context, options Options) (err error) {
 		err = boot(ctx, options)
 	}
 	if err != nil {
+		for _, launch := range c.launched {
+			launch.Abandon()
+		}
 		return errors.Join(err, c.stop(context.WithoutCancel(ctx), 0))
 	}
 	return nil
