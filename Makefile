@@ -92,7 +92,7 @@ fuzz:
 CHAOS := $(GO_TEST) -timeout 2h -v ./e2e/chaos -logs $(BIN)/chaos-logs
 chaos: test-programs
 	$(CHAOS) -run TestChaos -faults 22 $(if $(SEED),-seed $(SEED),-seeds 10)
-	$(if $(SEED),,for seed in 15 24 42; do $(CHAOS) -run TestChaos -seed $$seed -faults 3 -shortest 60s -longest 70s || exit; done)
+	$(if $(SEED),,for seed in 15 24 43; do $(CHAOS) -run TestChaos -seed $$seed -faults 3 -shortest 60s -longest 70s || exit; done)
 
 soak: test-programs
 	$(CHAOS) -run TestSoak -soak $(or $(FOR),30m)

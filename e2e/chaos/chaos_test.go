@@ -38,6 +38,7 @@ func startTrial(t *testing.T, proa string, seed uint64, pace time.Duration) *tri
 
 // judge stops the clients, and runs every check but that for leaks.
 func (tr *trial) judge(t *testing.T) record {
+	must(t, eventually(tr.history.checkProgress))
 	tr.clients.stop()
 	began := time.Now()
 	if err := tr.converge(t.Context()); err != nil {

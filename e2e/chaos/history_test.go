@@ -169,6 +169,16 @@ func (h *history) follow(t *testing.T, servers []kubernetes.Interface, server in
 	})
 }
 
+// checkProgress fails while there is too little to judge.
+func (h *history) checkProgress() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r := (record{operations: h.operations}); min(r.count(read), r.count(written)) < 20 {
+		return fmt.Errorf("the clients have done only %d reads and %d writes", r.count(read), r.count(written))
+	}
+	return nil
+}
+
 // finish makes a last write, and returns all that was seen once each watch has brought it.
 func (h *history) finish(t *testing.T, c *cluster) record {
 	if time.Since(h.began) < 4*time.Minute { // Older revisions may be gone.

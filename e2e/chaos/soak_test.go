@@ -23,9 +23,12 @@ const soakSamples = 60
 // A gauge is one thing that could grow: a unit, and whose it is.
 type gauge struct{ unit, of string }
 
-// slack is the growth, beside a tenth, that is put down to chance: a few pods, or one segment of etcd's log.
-var slack = map[string]float64{"memory MiB": 4, "descriptors": 12, "goroutines": 40, "disk MiB": 9,
-	"logs MiB": 128} // The proxy logs each connection, in two files of 64 MiB.
+// slack is the growth that is allowed beside a tenth. For most it is what a few more pods take.
+var slack = map[string]float64{
+	"memory MiB": 4, "descriptors": 12, "goroutines": 40, "disk MiB": 4,
+	"WAL MiB":  48,  // etcd keeps five files of 8 MiB, and has the next one ready.
+	"logs MiB": 128, // The proxy logs each connection, in two files of 64 MiB.
+}
 
 // The first third of the time fills caches and the store's history. The last must be level with the second.
 func TestSoak(t *testing.T) {
@@ -86,14 +89,10 @@ func (c *cluster) measure(ctx context.Context) (map[gauge]float64, error) {
 		if err != nil {
 			return nil, err
 		}
-		var logged int64
-		logs, _ := filepath.Glob(filepath.Join(c.disk(n), "log/proa/*"))
-		for _, log := range logs {
-			if info, err := os.Stat(log); err == nil {
-				logged += info.Size()
-			}
+		logs, wal := sizeIn(filepath.Join(c.disk(n), "log/proa")), sizeIn(filepath.Join(c.disk(n), "lib/proa/etcd/member/wal"))
+		for unit, size := range map[string]int64{"disk MiB": used - logs - wal, "logs MiB": logs, "WAL MiB": wal} {
+			sample[gauge{unit, n.String()}] = float64(size) / (1 << 20)
 		}
-		sample[gauge{"disk MiB", n.String()}], sample[gauge{"logs MiB", n.String()}] = float64(used-logged)/(1<<20), float64(logged)/(1<<20)
 	}
 	for i, server := range c.servers {
 		profile, err := server.CoreV1().RESTClient().Get().AbsPath("/debug/pprof/goroutine").Param("debug", "1").DoRaw(ctx)
@@ -103,6 +102,16 @@ func (c *cluster) measure(ctx context.Context) (map[gauge]float64, error) {
 		sample[gauge{"goroutines", node(i+1).String() + "/server"}] = number(profile, "goroutine profile: total")
 	}
 	return sample, nil
+}
+
+func sizeIn(dir string) (size int64) {
+	entries, _ := os.ReadDir(dir) // An agent has no store.
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
 }
 
 // number returns the one that follows a label.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,8 +29,11 @@ func TestRollingUpgrade(t *testing.T) {
 
 	tr.proa = built("proa")
 	for _, n := range allNodes {
+		began := time.Now()
 		must(t, end(unix.SIGTERM, tr.pid(n, n.role())))
+		stopped := time.Since(began)
 		must(t, tr.command("node", "start", n.String()))
+		t.Logf("%s stopped in %.1f s, and was ready after %.1f s", n, stopped.Seconds(), time.Since(began).Seconds())
 		for _, role := range []string{n.role(), "proxy"} {
 			must(t, eventually(func() error { return runs(tr.pid(n, role), tr.proa) }))
 		}

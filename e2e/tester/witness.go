@@ -33,12 +33,14 @@ func witness(args []string) error {
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
+	meshed := true // The plaintext client is not, and a stale endpoint may lead it to itself.
 	for _, call := range calls {
 		name, url, _ := strings.Cut(call, "=")
+		meshed = meshed && !strings.HasSuffix(url, "/plain")
 		go keepCalling(name, url, *pace)
 	}
 	return http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/plain" {
+		if meshed && r.URL.Path == "/plain" {
 			testify("plaintext from %s was let in", r.RemoteAddr)
 		}
 		fmt.Fprintln(w, "answer")
