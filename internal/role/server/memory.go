@@ -45,13 +45,13 @@ func tuneMemory() {
 
 // gcPercent says how far a heap may grow between collections. A small one may double:
 // any more, and what a burst of pods leaves behind is spread over pages that cannot be
-// given back. A larger one is a busy server's, and growing fourfold takes the collector
+// given back. A larger one is a busy server's, and growing further takes the collector
 // out of its profile. For the largest, memory is the scarcer thing.
 func gcPercent(live uint64) int {
 	if live <= smallHeap {
 		return 100
 	}
-	return int(min(300, max(50, 100*mostGarbage/live)))
+	return int(min(100*live/smallHeap, max(50, 100*mostGarbage/live)))
 }
 
 func awaitCollection() {
