@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -62,7 +63,7 @@ func WithConnection(ctx context.Context, _ net.Conn) context.Context {
 	return context.WithValue(ctx, peerKey{}, &atomic.Pointer[peer]{})
 }
 
-// oncePerConnection remembers a verified certificate until it expires. It cannot
+// oncePerConnection remembers a verified chain until any of it expires. It cannot
 // change while the connection lasts, and verifying it costs as much as a read.
 func oncePerConnection(verify authenticator.Request) authenticator.RequestFunc {
 	return func(req *http.Request) (*authenticator.Response, bool, error) {
@@ -74,8 +75,9 @@ func oncePerConnection(verify authenticator.Request) authenticator.RequestFunc {
 			return &authenticator.Response{User: known.user}, true, nil
 		}
 		response, ok, err := verify.AuthenticateRequest(req)
-		if ok && len(req.TLS.PeerCertificates) == 1 {
-			slot.Store(&peer{user: response.User, until: req.TLS.PeerCertificates[0].NotAfter})
+		if ok {
+			first := slices.MinFunc(req.TLS.PeerCertificates, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+			slot.Store(&peer{user: response.User, until: first.NotAfter})
 		}
 		return response, ok, err
 	}
