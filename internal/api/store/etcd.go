@@ -24,6 +24,9 @@ import (
 //go:linkname watchResyncPeriod go.etcd.io/etcd/server/v3/storage/mvcc.watchResyncPeriod
 var watchResyncPeriod time.Duration
 
+//go:linkname watchBuffer go.etcd.io/etcd/server/v3/storage/mvcc.chanBufLen
+var watchBuffer int
+
 // etcd forces these globals on us.
 var (
 	setGlobals = sync.OnceFunc(func() {
@@ -33,6 +36,9 @@ var (
 		// At its 100 ms, the look for lagging watchers is half of an idle server's
 		// CPU. The feed serves all but the watches that start far in the past.
 		watchResyncPeriod = 500 * time.Millisecond
+		// A watch that overflows this counts as lagging, and waits for that look. A
+		// busy server can write etcd's 128 changes before the feed next gets a core.
+		watchBuffer = 4096
 	})
 	// Members start one at a time, for the sake of raftStatus.
 	starting sync.Mutex
