@@ -30,6 +30,7 @@ import (
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/network/nettest"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/network/podnet"
 	"cluster.local/proa/internal/network/policy"
 	"cluster.local/proa/internal/network/policy/verdict"
@@ -104,11 +105,11 @@ func (c *cluster) start() {
 	cfg := enroll.Config{NodeName: "node", RunDir: c.dir, LogDir: c.dir, ProbeSource: podnet.Gateway(nettest.PodCIDR), DNS: dnsIP}
 	runs := []func(context.Context) error{services.Run, control.Run}
 	if c.enforces {
-		c.policies = policy.New("node", c.Network, nil, factory, log)
+		c.policies = policy.New("node", c.Network, nil, factory, peers.Shared(factory), log)
 		c.policies.Delegate(policy.Tunnels{Port: capture.HBONEPort, Rules: filepath.Join(c.dir, verdict.File), Carries: func(uid string) bool { return c.mesh.Captured(uid) }})
 		cfg.Moved, runs = c.policies.Refresh, append(runs, c.policies.Run)
 	}
-	node, err := enroll.New(cfg, c.api, factory, log)
+	node, err := enroll.New(cfg, c.api, factory, peers.Shared(factory), log)
 	nettest.Must(c.t, err)
 	c.mesh = node
 	c.stop = nettest.Start(c.t, func(ctx context.Context) error {

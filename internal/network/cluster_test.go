@@ -19,6 +19,7 @@ import (
 	"cluster.local/proa/internal/network/announce"
 	"cluster.local/proa/internal/network/nettest"
 	"cluster.local/proa/internal/network/nft"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/network/podnet"
 	"cluster.local/proa/internal/network/policy"
 	"cluster.local/proa/internal/network/service"
@@ -67,7 +68,7 @@ func describe(n *nettest.Node) *corev1.Node {
 
 func (c *cluster) start(n *nettest.Node) {
 	factory, log, cfg := informers.NewSharedInformerFactory(c.api, 0), nettest.Logger(c.t).With("node", n.Name), n.Config
-	router, policies := podnet.NewRouter(cfg, factory, log), policy.New(n.Name, n.Network, nil, factory, log)
+	router, policies := podnet.NewRouter(cfg, factory, log), policy.New(n.Name, n.Network, nil, factory, peers.Shared(factory), log)
 	services := service.New(service.Config{NodeName: n.Name, NodeIPs: cfg.NodeIPs, ServiceCIDRs: cfg.ServiceCIDRs, ClusterCIDRs: cfg.ClusterCIDRs, PodCIDRs: cfg.PodCIDRs}, factory, log)
 	announcer := announce.New(n.Name, n.Address, factory, log)
 	factory.Networking().V1().IPAddresses().Informer() // the fake API loses what is written between a list and its watch

@@ -29,6 +29,7 @@ import (
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/network/changes"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/network/podnet"
 )
 
@@ -53,6 +54,7 @@ type Node struct {
 	cfg        Config
 	client     kubernetes.Interface
 	pods       coreinformers.PodInformer
+	peers      peers.Pods
 	namespaces coreinformers.NamespaceInformer
 	records    records
 	handover   *zds.Server
@@ -67,11 +69,12 @@ type Node struct {
 
 // New reads the records of an earlier run, and registers the informers that Run
 // reads.
-func New(cfg Config, client kubernetes.Interface, factory informers.SharedInformerFactory, log *slog.Logger) (*Node, error) {
+func New(cfg Config, client kubernetes.Interface, factory informers.SharedInformerFactory, others peers.Pods, log *slog.Logger) (*Node, error) {
 	n := &Node{
 		cfg:        cfg,
 		client:     client,
 		pods:       factory.Core().V1().Pods(),
+		peers:      others,
 		namespaces: factory.Core().V1().Namespaces(),
 		records:    records(filepath.Join(cfg.RunDir, "mesh")),
 		proxy:      newSupervisor(cfg, log),
@@ -96,7 +99,7 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 	}
 	n.handover = zds.NewServer(filepath.Join(cfg.RunDir, zds.Socket), served, n.dropped, log)
 	changes.Watch(n.pods.Informer(), n.podChanged)
-	changes.WatchPart(n.pods.Informer(), func(pod *corev1.Pod) [4]string {
+	changes.WatchPart(others.Informer, func(pod *corev1.Pod) [4]string {
 		return [4]string{pod.Status.PodIP, string(pod.Status.Phase), pod.Labels[model.ModeLabel], pod.Annotations[model.RedirectionAnnotation]}
 	}, n.gatewaysChanged)
 	changes.Watch(n.namespaces.Informer(), n.namespaceChanged)

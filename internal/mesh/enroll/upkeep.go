@@ -58,7 +58,7 @@ func (n *Node) repair(s *sandbox) error {
 // outsiders returns the addresses of the cluster's pods that are neither in the
 // mesh nor on their way into it. It is never nil.
 func (n *Node) outsiders() []netip.Addr {
-	pods, _ := n.pods.Lister().List(labels.Everything()) // a cache cannot fail
+	pods, _ := n.peers.Need().List(labels.Everything()) // a cache cannot fail
 	outside := map[netip.Addr]bool{}
 	for _, pod := range slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !model.IsWorkload(pod) }) {
 		for _, address := range endpoint.Parse(pod.Status.PodIP) {

@@ -25,12 +25,18 @@ import (
 
 	"cluster.local/proa/internal/network/changes"
 	"cluster.local/proa/internal/network/nft"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/network/podnet"
 )
+
+// peerPatience is how long a cluster's first policy waits for the pods of other
+// nodes. After that it takes effect, and admits them as they become known.
+const peerPatience = time.Second
 
 // An Enforcer keeps the kernel's rules in step with the policies.
 type Enforcer struct {
 	policies, pods, namespaces cache.SharedIndexInformer
+	peers                      peers.Pods
 	attached                   func() map[netip.Addr]podnet.Pod
 	node                       string
 	dns                        []endpoint
@@ -47,11 +53,11 @@ type Enforcer struct {
 
 // New returns an enforcer for the pods of a network. Cluster DNS, at the given
 // addresses, is no pod, but matches the labels by which policies know it.
-func New(node string, network *podnet.Network, dns []netip.Addr, shared informers.SharedInformerFactory, log *slog.Logger) *Enforcer {
+func New(node string, network *podnet.Network, dns []netip.Addr, shared informers.SharedInformerFactory, others peers.Pods, log *slog.Logger) *Enforcer {
 	e := &Enforcer{
 		policies: shared.Networking().V1().NetworkPolicies().Informer(),
 		pods:     shared.Core().V1().Pods().Informer(), namespaces: shared.Core().V1().Namespaces().Informer(),
-		node: node, attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
+		node: node, peers: others, attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
 	}
 	for _, address := range dns {
 		e.dns = append(e.dns, endpoint{dnsServer(), address, true}) // no policy guards it
@@ -63,7 +69,9 @@ func New(node string, network *podnet.Network, dns []netip.Addr, shared informer
 		labels    map[string]string
 		addresses []netip.Addr
 	}
-	changes.WatchPart(e.pods, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, func() { e.changed.Add(true) })
+	for _, informer := range slices.Compact([]cache.SharedIndexInformer{e.pods, others.Informer}) {
+		changes.WatchPart(informer, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, func() { e.changed.Add(true) })
+	}
 	return e
 }
 
@@ -110,7 +118,7 @@ func (e *Enforcer) Ready() <-chan struct{} { return e.ready }
 
 // Run works until ctx ends, and leaves the rules in place.
 func (e *Enforcer) Run(ctx context.Context) error {
-	if !cache.WaitFor(ctx, "", e.policies.HasSyncedChecker(), e.pods.HasSyncedChecker(), e.namespaces.HasSyncedChecker()) {
+	if !cache.WaitFor(ctx, "", e.policies.HasSyncedChecker(), e.pods.HasSyncedChecker(), e.namespaces.HasSyncedChecker()) || !e.awaitPeers(ctx) {
 		return nil
 	}
 	if err := e.Sync(); err != nil {
@@ -125,11 +133,19 @@ func (e *Enforcer) Run(ctx context.Context) error {
 			return nil
 		}
 		e.changed.Take()
+		patience, cancel := context.WithTimeout(ctx, peerPatience)
+		e.awaitPeers(patience)
+		cancel()
 		if err := e.Sync(); err != nil {
 			e.log.Warn("network policies not brought up to date", "error", err)
 			retry = time.After(time.Second)
 		}
 	}
+}
+
+// awaitPeers waits for the pods of other nodes, if a policy could name them.
+func (e *Enforcer) awaitPeers(ctx context.Context) bool {
+	return e.peers.Informer.HasSynced() || len(e.policies.GetStore().ListKeys()) == 0 || e.peers.Await(ctx)
 }
 
 // Sync brings the kernel up to date. Call it once a pod has its address, and
@@ -186,15 +202,26 @@ func (e *Enforcer) observe() (w world) {
 			w.carried = append(w.carried, address)
 		}
 	}
-	for _, obj := range e.pods.GetStore().List() {
-		if pod := obj.(*corev1.Pod); pod.Spec.NodeName != e.node {
+	e.seen, w.elsewhere = seen, e.elsewhere()
+	slices.SortFunc(w.carried, netip.Addr.Compare)
+	return w
+}
+
+// elsewhere returns a reader of other nodes' endpoints, which reads each namespace once.
+func (e *Enforcer) elsewhere() func(string) []endpoint {
+	lister, read := e.peers.Need(), map[string][]endpoint{}
+	return func(namespace string) []endpoint {
+		found, ok := read[namespace]
+		if ok {
+			return found
+		}
+		pods, _ := lister.Pods(namespace).List(labels.Everything()) // a cache cannot fail
+		for _, pod := range slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == e.node }) {
 			for _, address := range addressesOf(pod) {
-				w.endpoints = append(w.endpoints, endpoint{pod, address, true})
+				found = append(found, endpoint{pod, address, true})
 			}
 		}
+		read[namespace] = found
+		return found
 	}
-	e.seen = seen
-	slices.SortFunc(w.carried, netip.Addr.Compare)
-	slices.SortFunc(w.endpoints, func(a, b endpoint) int { return a.address.Compare(b.address) })
-	return w
 }

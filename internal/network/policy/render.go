@@ -22,10 +22,31 @@ type endpoint struct {
 
 // A world is all that policies refer to.
 type world struct {
-	policies   []*networkingv1.NetworkPolicy // in a stable order
-	endpoints  []endpoint                    // likewise
+	policies  []*networkingv1.NetworkPolicy // in a stable order
+	endpoints []endpoint
+	// elsewhere, if set, has more by namespace, so that only those that policies name cost anything.
+	elsewhere  func(namespace string) []endpoint
 	namespaces map[string]labels.Set
 	carried    []netip.Addr // the pods whose tunnels the proxy judges
+}
+
+// find returns, by address, the endpoints that match in the namespaces that match.
+func (w world) find(inside func(namespace string) bool, pods labels.Selector) (found []endpoint) {
+	add := func(endpoints []endpoint) {
+		for _, e := range endpoints {
+			if inside(e.Namespace) && pods.Matches(labels.Set(e.Labels)) {
+				found = append(found, e)
+			}
+		}
+	}
+	add(w.endpoints)
+	for namespace := range w.namespaces {
+		if w.elsewhere != nil && inside(namespace) {
+			add(w.elsewhere(namespace))
+		}
+	}
+	slices.SortFunc(found, func(a, b endpoint) int { return a.address.Compare(b.address) })
+	return found
 }
 
 // A ruleset decides new connections. In each direction the first rule that
@@ -63,7 +84,7 @@ func (w world) render() (set ruleset) {
 			isolatedIn = append(isolatedIn, rule{to: subjects})
 			for _, in := range policy.Spec.Ingress {
 				for _, peers := range w.peers(policy.Namespace, in.From) {
-					set.ingress = append(set.ingress, w.allow(peers, subjects, in.Ports)...)
+					set.ingress = append(set.ingress, here.allow(peers, subjects, in.Ports)...)
 				}
 			}
 		}
@@ -109,11 +130,11 @@ func (w world) pick(namespace string, peer networkingv1.NetworkPolicyPeer) (pick
 	if podsErr != nil || namespacesErr != nil {
 		return picked
 	}
-	for _, e := range w.endpoints {
-		near := peer.NamespaceSelector == nil && e.Namespace == namespace
-		if (near || namespaces.Matches(w.namespaces[e.Namespace])) && pods.Matches(labels.Set(e.Labels)) {
-			picked.pods = append(picked.pods, e.address)
-		}
+	inside := func(name string) bool {
+		return peer.NamespaceSelector == nil && name == namespace || namespaces.Matches(w.namespaces[name])
+	}
+	for _, e := range w.find(inside, pods) {
+		picked.pods = append(picked.pods, e.address)
 	}
 	return picked
 }
@@ -130,7 +151,7 @@ func (w world) allow(from, to addresses, list []networkingv1.NetworkPolicyPort) 
 		case port.Port.Type == intstr.Int:
 			rules = append(rules, rule{from, to, ports{protocol, uint16(port.Port.IntVal), uint16(ptr.Deref(port.EndPort, port.Port.IntVal))}, true})
 		default: // each pod gives the name its own number
-			for _, e := range w.endpoints {
+			for _, e := range w.find(func(string) bool { return true }, labels.Everything()) {
 				if number, ok := namedPort(e.Pod, port.Port.StrVal, protocol); ok && to.contain(e.address) {
 					rules = append(rules, rule{from, addresses{block: netip.PrefixFrom(e.address, e.address.BitLen())}, ports{protocol, number, number}, true})
 				}

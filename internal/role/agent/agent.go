@@ -11,11 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"cluster.local/proa/internal/api"
@@ -24,7 +20,7 @@ import (
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/socket"
 	"cluster.local/proa/internal/mesh/xds"
-	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/role/node"
 	"cluster.local/proa/internal/role/parts"
 )
@@ -85,32 +81,21 @@ func wire(cfg Config, state *join.State, set *parts.Set) error {
 	if err != nil {
 		return err
 	}
-	shared := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim(cfg.Node.Name)))
+	shared := peers.NodeInformers(client, cfg.Node.Name)
+	others, followOthers, othersErr := peers.OnDemand(client)
 	mesh, meshErr := socket.Listen("unix", filepath.Join(node.RunDir, xds.Socket))
 	wired, nodeErr := node.Wire(cfg.Node, node.Cluster{
-		Client: client, MeshClient: client, Informers: shared, Certificate: credentials.Current, CAs: credentials.Authority,
+		Client: client, Informers: shared, Peers: others, Certificate: credentials.Current, CAs: credentials.Authority,
 	}, set)
-	if err := errors.Join(meshErr, nodeErr, uplink.Follow(shared.Discovery().V1().EndpointSlices().Informer())); err != nil {
+	if err := errors.Join(othersErr, meshErr, nodeErr, uplink.Follow(shared.Discovery().V1().EndpointSlices().Informer())); err != nil {
 		return err
 	}
 	set.Add("link", func(ctx context.Context) error { return uplink.Run(ctx, cfg.Node.Services(wired)) })
 	set.Add("mesh socket", func(ctx context.Context) error { return uplink.ForwardMesh(ctx, mesh) })
+	set.Add("peers", followOthers)
 	set.Add("informers", func(ctx context.Context) error {
 		shared.Start(ctx.Done())
 		return nil
 	})
 	return nil
-}
-
-// trim keeps of each object what the named node needs.
-func trim(node string) cache.TransformFunc {
-	return func(obj any) (any, error) {
-		if object, ok := obj.(metav1.Object); ok {
-			object.SetManagedFields(nil)
-		}
-		if pod, ok := obj.(*corev1.Pod); ok && pod.Spec.NodeName != node {
-			podstate.Outline(pod)
-		}
-		return obj, nil
-	}
 }

@@ -18,15 +18,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/mesh/cni"
@@ -35,6 +31,7 @@ import (
 	"cluster.local/proa/internal/mesh/install/layout"
 	"cluster.local/proa/internal/mesh/repair"
 	"cluster.local/proa/internal/network/nft"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/resolvconf"
 )
 
@@ -73,17 +70,13 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) (err error) {
 		Report: func(err error) { a.unready.Store(&err) }, Log: log,
 	}
 	a.installer.Report(errors.New("reading the node's pods from the API"))
-	shared := informers.NewSharedInformerFactory(a.client, 0)
-	shared.InformerFor(&corev1.Pod{}, func(client kubernetes.Interface, _ time.Duration) cache.SharedIndexInformer {
-		return coreinformers.NewFilteredPodInformer(client, metav1.NamespaceAll, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
-			func(options *metav1.ListOptions) { options.FieldSelector = "spec.nodeName=" + cfg.NodeName })
-	})
+	shared := peers.NodeInformers(a.client, cfg.NodeName)
 	a.pods, a.probes.captured = shared.Core().V1().Pods().Lister(), a.captured
 	mesh := enroll.Config{NodeName: cfg.NodeName, RunDir: layout.RunDir, ProbeSource: probeSource, ProxyInPod: true, Moved: a.probes.write}
 	if servers := resolvconf.Read("/etc/resolv.conf").Addresses(); len(servers) > 0 {
 		mesh.DNS = servers[0]
 	}
-	if a.Node, err = enroll.New(mesh, a.client, shared, log); err != nil {
+	if a.Node, err = enroll.New(mesh, a.client, shared, peers.Shared(shared), log); err != nil {
 		return err
 	}
 	if err := a.work(ctx, shared); err != nil {

@@ -49,7 +49,7 @@ func (w wiring) wireNetwork() (*podNetwork, error) {
 	mesh, err := enroll.New(enroll.Config{
 		NodeName: w.Name, RunDir: RunDir, LogDir: LogDir, ProbeSource: podnet.Gateway(w.PodCIDRs[0]), Moved: n.meshMoved,
 		DNS: DNSAddresses(w.ServiceCIDRs)[0],
-	}, w.MeshClient, w.Informers, w.LogFor("mesh"))
+	}, w.Client, w.Informers, w.Peers, w.LogFor("mesh"))
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (w wiring) wirePodNetwork(n *podNetwork) (func() error, error) {
 		return nil, err
 	}
 	router := podnet.NewRouter(cfg, w.Informers, w.LogFor("podnet"))
-	n.links, n.policies = links, policy.New(w.Name, links, DNSAddresses(w.ServiceCIDRs), w.Informers, w.LogFor("policy"))
+	n.links, n.policies = links, policy.New(w.Name, links, DNSAddresses(w.ServiceCIDRs), w.Informers, w.Peers, w.LogFor("policy"))
 	n.policies.Delegate(policy.Tunnels{Port: capture.HBONEPort, Rules: filepath.Join(RunDir, verdict.File), Carries: n.mesh.Captured})
 	w.Add("routes", router.Run)
 	w.Add("network policy", n.policies.Run)

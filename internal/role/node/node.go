@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/parts"
 )
@@ -63,10 +64,10 @@ func (o *Options) ExternalCloud() bool { return o.Pods.agent.ExternalCloud }
 
 // A Cluster is a node's access to the rest.
 type Cluster struct {
-	Client      kubernetes.Interface // as the node
-	MeshClient  kubernetes.Interface
-	Informers   informers.SharedInformerFactory // the caller starts them
-	Certificate pki.Source                      // the node's, for serving
+	Client      kubernetes.Interface            // as the node
+	Informers   informers.SharedInformerFactory // the caller starts them; their pods include the node's own
+	Peers       peers.Pods
+	Certificate pki.Source // the node's, for serving
 	CAs         *x509.CertPool
 }
 

@@ -6,6 +6,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cluster.local/proa/internal/join"
+	"cluster.local/proa/internal/network/peers"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
@@ -19,7 +20,7 @@ func (w *wiring) wireNode() error {
 	}
 	certificate := w.ca.Source(pki.Subject{Name: user, Groups: join.Groups(), IPs: w.Node.IPs})
 	wired, err := node.Wire(w.Node, node.Cluster{
-		Client: client, MeshClient: client, Informers: w.api.Informers(), Certificate: certificate, CAs: w.ca.Pool(),
+		Client: client, Informers: w.api.Informers(), Peers: peers.Shared(w.api.Informers()), Certificate: certificate, CAs: w.ca.Pool(),
 	}, &w.Set)
 	w.endpoints = func(name string) http.RoundTripper {
 		if name != w.Node.Name {
