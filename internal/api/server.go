@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -147,6 +148,9 @@ func (s *Server) run(ctx context.Context) error {
 	}
 	defer a.audit.Close()
 	where := store.Config{Dir: filepath.Join(s.config.DataDir, "etcd"), Peering: s.config.Peering, External: s.config.Etcd}
+	if _, err := os.Stat(filepath.Join(s.config.DataDir, TokenKeyFile)); err == nil { // which is made after the store
+		where.Used = true
+	}
 	if a.objects, err = store.Open(ctx, where, &s.usage, s.log); err != nil {
 		return err
 	}

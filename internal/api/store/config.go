@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -25,6 +27,8 @@ import (
 // which listens nowhere and whose process is the only writer.
 type Config struct {
 	Dir string
+	// Used says that the cluster is not new, so that a missing Dir is a loss.
+	Used bool
 	// Peering, if set, lets the embedded member have others.
 	Peering *Peering
 	// External, if it has endpoints, takes the embedded member's place.
@@ -63,6 +67,9 @@ func (c Config) connect(ctx context.Context, log *slog.Logger) (*clientv3.Client
 	if len(c.External.Endpoints) > 0 {
 		client, err := c.External.connect(ctx)
 		return client, nil, err
+	}
+	if _, err := os.Stat(filepath.Join(c.Dir, "member")); c.Used && err != nil && (c.Peering == nil || c.Peering.Join == nil) {
+		return nil, nil, damaged(errors.New("its files are gone"))
 	}
 	start := startLone
 	if c.Peering != nil {
