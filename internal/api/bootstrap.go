@@ -3,25 +3,20 @@ package api
 import (
 	"slices"
 	"strings"
-	"time"
 
 	internalv1alpha1 "k8s.io/api/apiserverinternal/v1alpha1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/registry/rest"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
-	"cluster.local/proa/internal/api/admit"
 	"cluster.local/proa/internal/api/apiservice"
 	"cluster.local/proa/internal/api/fairness"
 	"cluster.local/proa/internal/api/kinds"
@@ -134,62 +129,4 @@ func refreshed[T runtime.Object](registry *kinds.Registry, obj T, update func(st
 		return !equality.Semantic.DeepEqual(before, stored)
 	}
 	return seed
-}
-
-// serviceSeeds returns the `kubernetes` Service, leading to this server.
-func (s *Server) serviceSeeds(registry *kinds.Registry) []store.Seed {
-	named := func(labels map[string]string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "kubernetes", Labels: labels}
-	}
-	clusterIP, address, port := s.config.serviceAddress().String(), s.config.Advertise.Addr().String(), int32(s.config.Advertise.Port())
-	family := corev1.IPv4Protocol
-	if s.config.ServiceCIDRs[0].Addr().Is6() {
-		family = corev1.IPv6Protocol
-	}
-	service := &corev1.Service{
-		ObjectMeta: named(map[string]string{"component": "apiserver", "provider": "kubernetes"}),
-		Spec: corev1.ServiceSpec{
-			ClusterIP: clusterIP, ClusterIPs: []string{clusterIP},
-			IPFamilies: []corev1.IPFamily{family}, IPFamilyPolicy: new(corev1.IPFamilyPolicySingleStack),
-			Ports: []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(port)}},
-		},
-	}
-	endpoints := &corev1.Endpoints{
-		ObjectMeta: named(map[string]string{discoveryv1.LabelSkipMirror: "true"}),
-		Subsets:    []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: address}}, Ports: []corev1.EndpointPort{{Name: "https", Port: port}}}},
-	}
-	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  named(map[string]string{discoveryv1.LabelServiceName: "kubernetes"}),
-		AddressType: discoveryv1.AddressType(family),
-		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
-		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: &port}},
-	}
-	ownEndpoints := refreshed(registry, endpoints, func(stored *corev1.Endpoints) { stored.Subsets = endpoints.Subsets })
-	ownSlice := refreshed(registry, slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports })
-	if s.config.Peering != nil || len(s.config.Etcd.Endpoints) > 0 { // PublishServers keeps them.
-		ownEndpoints.Refresh, ownSlice.Refresh = nil, nil
-	}
-	return []store.Seed{
-		registry.Seed(kinds.ClusterServiceCIDR(s.config.ServiceCIDRs)),
-		refreshed(registry, service, func(stored *corev1.Service) { stored.Spec.Ports = service.Spec.Ports }),
-		ownEndpoints,
-		ownSlice,
-	}
-}
-
-// established returns a CRD as the controllers would leave it.
-func established(given *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
-	crd := given.DeepCopy()
-	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(crd)
-	crd.Generation, crd.Status.AcceptedNames = 1, crd.Spec.Names
-	condition := func(name apiextensionsv1.CustomResourceDefinitionConditionType, reason, message string) {
-		apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{Type: name, Status: apiextensionsv1.ConditionTrue, Reason: reason, Message: message})
-		apihelpers.FindCRDCondition(crd, name).LastTransitionTime = metav1.NewTime(time.Now().Add(-admit.EstablishedHold))
-	}
-	condition(apiextensionsv1.NamesAccepted, "NoConflicts", "no conflicts found")
-	condition(apiextensionsv1.Established, "InitialNamesAccepted", "the initial names have been accepted")
-	if link, ok := crd.Annotations[apiextensionsv1.KubeAPIApprovedAnnotation]; ok {
-		condition(apiextensionsv1.KubernetesAPIApprovalPolicyConformant, "ApprovedAnnotation", "approved in "+link)
-	}
-	return crd
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensions "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/api/admit"
 )
 
 // crdCodec is the form in which the definitions themselves are stored.
@@ -93,4 +96,21 @@ func startCustomResources(ctx context.Context, routes *extensions.CustomResource
 			return strings.HasPrefix(check.Name(), "poststarthook/") && check.Check(nil) != nil
 		}), nil
 	})
+}
+
+// established returns a CRD as the controllers would leave it.
+func established(given *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+	crd := given.DeepCopy()
+	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(crd)
+	crd.Generation, crd.Status.AcceptedNames = 1, crd.Spec.Names
+	condition := func(name apiextensionsv1.CustomResourceDefinitionConditionType, reason, message string) {
+		apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{Type: name, Status: apiextensionsv1.ConditionTrue, Reason: reason, Message: message})
+		apihelpers.FindCRDCondition(crd, name).LastTransitionTime = metav1.NewTime(time.Now().Add(-admit.EstablishedHold))
+	}
+	condition(apiextensionsv1.NamesAccepted, "NoConflicts", "no conflicts found")
+	condition(apiextensionsv1.Established, "InitialNamesAccepted", "the initial names have been accepted")
+	if link, ok := crd.Annotations[apiextensionsv1.KubeAPIApprovedAnnotation]; ok {
+		condition(apiextensionsv1.KubernetesAPIApprovalPolicyConformant, "ApprovedAnnotation", "approved in "+link)
+	}
+	return crd
 }

@@ -89,7 +89,7 @@ func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admis
 const EstablishedHold = 2 * time.Second
 
 // backdateEstablished waives that hold, which is reckoned from the time in the
-// Established condition. There is no other server to wait for.
+// Established condition. A lone server has nobody to wait for.
 func backdateEstablished(_ context.Context, a admission.Attributes) error {
 	crd, _ := a.GetObject().(*apiextensions.CustomResourceDefinition)
 	old, _ := a.GetOldObject().(*apiextensions.CustomResourceDefinition)

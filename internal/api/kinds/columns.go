@@ -55,10 +55,10 @@ func ageColumn[T object]() column[T] {
 	return text("Age", func(obj T) string { return age(obj.GetCreationTimestamp().Time) })
 }
 
-func createdColumn[T object]() column[T] {
+func nameAndDate[T object]() []column[T] {
 	c := text("Created At", func(obj T) string { return obj.GetCreationTimestamp().UTC().Format(time.RFC3339) })
 	c.Type = "date"
-	return c
+	return []column[T]{nameColumn[T](), c}
 }
 
 // columns puts a kind's own columns in their usual order: the name, the

@@ -117,7 +117,7 @@ func csiStorageCapacities() row {
 			check.Immutable(f.At("nodeTopology"), c.NodeTopology, old.NodeTopology)
 			check.Immutable(f.At("storageClassName"), c.StorageClassName, old.StorageClassName)
 		},
-		Columns: []column[*capacity]{nameColumn[*capacity](), createdColumn[*capacity]()},
+		Columns: nameAndDate[*capacity](),
 	}
 }
 

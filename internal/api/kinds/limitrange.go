@@ -29,7 +29,7 @@ func limitRanges() row {
 				validateLimit(at, item)
 			}
 		},
-		Columns: []column[*corev1.LimitRange]{nameColumn[*corev1.LimitRange](), createdColumn[*corev1.LimitRange]()},
+		Columns: nameAndDate[*corev1.LimitRange](),
 	}
 }
 

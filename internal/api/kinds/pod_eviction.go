@@ -110,11 +110,8 @@ func budgetToCharge(pod *corev1.Pod, budgets []*budget) (*budget, error) {
 		}}
 	}
 	b := budgets[0]
-	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 	intact := b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
-	if !ready && (intact || ptr.Deref(b.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow) {
+	if !podIs(pod, corev1.PodReady) && (intact || ptr.Deref(b.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow) {
 		return nil, nil
 	}
 	return b, nil

@@ -125,22 +125,19 @@ func findService(ctx context.Context, r *Registry, name, port string) (target, e
 	if err != nil {
 		return target{}, err
 	}
-	var ready []target
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	for _, slice := range all {
 		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return *p.Name == port && p.Port != nil })
 		if slice.Labels[discoveryv1.LabelServiceName] != name || i < 0 {
 			continue
 		}
-		for _, e := range slice.Endpoints {
-			if ptr.Deref(e.Conditions.Ready, true) && isOwnPod(ctx, r, service.Namespace, e) {
-				ready = append(ready, target{address: e.Addresses[0], port: strconv.Itoa(int(*slice.Ports[i].Port))})
+		for _, pick := range rand.Perm(len(slice.Endpoints)) {
+			if e := slice.Endpoints[pick]; ptr.Deref(e.Conditions.Ready, true) && isOwnPod(ctx, r, service.Namespace, e) {
+				return target{address: e.Addresses[0], port: strconv.Itoa(int(*slice.Ports[i].Port))}, nil
 			}
 		}
 	}
-	if len(ready) == 0 {
-		return target{}, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
-	}
-	return ready[rand.IntN(len(ready))], nil
+	return target{}, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
 }
 
 // isOwnPod keeps an endpoint written by hand from leading out of its namespace.

@@ -3,7 +3,6 @@ package kinds
 import (
 	"cmp"
 	"strings"
-	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -23,7 +22,7 @@ func roles() row {
 	return kind[*rbacv1.Role]{
 		Plural: "roles", Name: pathSegment, CreateOnUpdate: true,
 		Validate: func(f check.Field, r *rbacv1.Role) { validateRules(f.At("rules"), r.Rules, true) },
-		Columns:  roleColumns[*rbacv1.Role](),
+		Columns:  nameAndDate[*rbacv1.Role](),
 	}
 }
 
@@ -31,7 +30,7 @@ func clusterRoles() row {
 	return kind[*rbacv1.ClusterRole]{
 		Plural: "clusterroles", ClusterScoped: true, Name: pathSegment, CreateOnUpdate: true,
 		Validate: validateClusterRole,
-		Columns:  roleColumns[*rbacv1.ClusterRole](),
+		Columns:  nameAndDate[*rbacv1.ClusterRole](),
 	}
 }
 
@@ -43,12 +42,6 @@ func clusterRoleBindings() row {
 	return bindingKind("clusterrolebindings", true, func(b *rbacv1.ClusterRoleBinding) (*rbacv1.RoleRef, []rbacv1.Subject) {
 		return &b.RoleRef, b.Subjects
 	})
-}
-
-func roleColumns[T object]() []column[T] {
-	created := text("Created At", func(role T) string { return role.GetCreationTimestamp().UTC().Format(time.RFC3339) })
-	created.Type = "date"
-	return []column[T]{nameColumn[T](), created}
 }
 
 func validateClusterRole(f check.Field, r *rbacv1.ClusterRole) {

@@ -141,11 +141,9 @@ func validateServiceAddresses(f check.Field, spec *corev1.ServiceSpec) {
 	}
 	if !hasClusterIP(spec) {
 		f.At("externalName").Must(strings.TrimSuffix(spec.ExternalName, "."), check.DNSSubdomain)
-		for name, set := range map[string]bool{"clusterIPs": len(spec.ClusterIPs) > 0, "ipFamilies": len(spec.IPFamilies) > 0, "ipFamilyPolicy": spec.IPFamilyPolicy != nil} {
-			if set {
-				f.At(name).Forbidden("may not be set for ExternalName services")
-			}
-		}
+		f.Forbid("may not be set for ExternalName services", map[string]bool{
+			"clusterIPs": len(spec.ClusterIPs) > 0, "ipFamilies": len(spec.IPFamilies) > 0, "ipFamilyPolicy": spec.IPFamilyPolicy != nil,
+		})
 		return
 	}
 	if isHeadless(spec) && hasNodePorts(spec) {
@@ -202,15 +200,14 @@ func validateLoadBalancer(f check.Field, spec *corev1.ServiceSpec) {
 	if spec.LoadBalancerClass != nil {
 		f.At("loadBalancerClass").Is(*spec.LoadBalancerClass, check.QualifiedName)
 	}
-	for name, set := range map[string]bool{
+	if isLoadBalancer(spec) {
+		return
+	}
+	f.Forbid("may only be used when `type` is 'LoadBalancer'", map[string]bool{
 		"LoadBalancerSourceRanges":      len(spec.LoadBalancerSourceRanges) > 0,
 		"allocateLoadBalancerNodePorts": spec.AllocateLoadBalancerNodePorts != nil,
 		"loadBalancerClass":             spec.LoadBalancerClass != nil,
-	} {
-		if set && !isLoadBalancer(spec) {
-			f.At(name).Forbidden("may only be used when `type` is 'LoadBalancer'")
-		}
-	}
+	})
 }
 
 func validateServiceUpdate(f check.Field, s, old *corev1.Service) {

@@ -13,7 +13,8 @@ import (
 	"cluster.local/proa/internal/api/check"
 )
 
-func familyOf(address netip.Addr) corev1.IPFamily {
+// FamilyOf returns the IP family of an address.
+func FamilyOf(address netip.Addr) corev1.IPFamily {
 	if address.Is6() {
 		return corev1.IPv6Protocol
 	}
@@ -21,7 +22,7 @@ func familyOf(address netip.Addr) corev1.IPFamily {
 }
 
 func (a *allocation) rangeOf(family corev1.IPFamily) (netip.Prefix, bool) {
-	if i := slices.IndexFunc(a.cidrs, func(cidr netip.Prefix) bool { return familyOf(cidr.Addr()) == family }); i >= 0 {
+	if i := slices.IndexFunc(a.cidrs, func(cidr netip.Prefix) bool { return FamilyOf(cidr.Addr()) == family }); i >= 0 {
 		return a.cidrs[i].Masked(), true
 	}
 	return netip.Prefix{}, false
@@ -38,11 +39,11 @@ func (a *allocation) family(f check.Field, spec *corev1.ServiceSpec) {
 	spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicySingleStack))
 	for i, text := range spec.ClusterIPs {
 		if address, err := netip.ParseAddr(text); err == nil && i == len(spec.IPFamilies) && len(a.cidrs) > 1 {
-			spec.IPFamilies = append(spec.IPFamilies, familyOf(address))
+			spec.IPFamilies = append(spec.IPFamilies, FamilyOf(address))
 		}
 	}
 	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = []corev1.IPFamily{familyOf(a.cidrs[0].Addr())}
+		spec.IPFamilies = []corev1.IPFamily{FamilyOf(a.cidrs[0].Addr())}
 	}
 	before := f.Count()
 	if validateFamilies(f, spec); f.Count() > before {

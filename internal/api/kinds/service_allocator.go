@@ -70,7 +70,7 @@ func extendServices(r *Registry, res *resource) {
 		s, old := newObj.(*corev1.Service), oldObj.(*corev1.Service)
 		inherit(&s.Spec, &old.Spec)
 		shed(&s.Spec, &old.Spec)
-		return func(context.Context, bool) {}, allocate(ctx, r.config.ServiceCIDRs, r.config.Store.Claimed, s, serviceClaims(old))
+		return nothingToFinish, allocate(ctx, r.config.ServiceCIDRs, r.config.Store.Claimed, s, serviceClaims(old))
 	}
 }
 

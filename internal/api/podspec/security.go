@@ -25,11 +25,7 @@ func validatePodSecurity(f check.Field, spec *corev1.PodSpec) {
 		f.At("shareProcessNamespace").Invalid(true, "ShareProcessNamespace and HostPID cannot both be enabled")
 	}
 	if !ptr.Deref(spec.HostUsers, true) {
-		for name, shared := range map[string]bool{"hostNetwork": spec.HostNetwork, "hostPID": spec.HostPID, "hostIPC": spec.HostIPC} {
-			if shared {
-				f.At(name).Forbidden("when `hostUsers` is false")
-			}
-		}
+		f.Forbid("when `hostUsers` is false", map[string]bool{"hostNetwork": spec.HostNetwork, "hostPID": spec.HostPID, "hostIPC": spec.HostIPC})
 	}
 	sc := spec.SecurityContext
 	if sc == nil {

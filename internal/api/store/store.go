@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -108,37 +107,4 @@ func objectKey(resource schema.GroupResource, namespace, name string) string {
 func resourceOf(key string) string {
 	resource, _, _ := strings.Cut(strings.TrimPrefix(key, objectRoot+"/"), "/")
 	return resource
-}
-
-// Usage is the set of resources that have held an object since the store was
-// opened. The zero value is empty.
-type Usage struct {
-	mu      sync.Mutex
-	used    []schema.GroupResource
-	grown   chan struct{}
-	tallies map[schema.GroupResource][]*Tally
-	planted uint64 // the revision of the last seed
-}
-
-// Resources returns the set, and a channel that closes when it next grows.
-func (u *Usage) Resources() (used []schema.GroupResource, grown <-chan struct{}) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.grown == nil {
-		u.grown = make(chan struct{})
-	}
-	return slices.Clone(u.used), u.grown
-}
-
-func (u *Usage) mark(resource schema.GroupResource) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if slices.Contains(u.used, resource) {
-		return
-	}
-	u.used = append(u.used, resource)
-	if u.grown != nil {
-		close(u.grown)
-		u.grown = nil
-	}
 }
