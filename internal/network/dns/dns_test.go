@@ -96,6 +96,8 @@ func TestAnswers(t *testing.T) {
 		{"web" + ns, dns.TypeA, "NOERROR 10.96.1.1"},
 		{"WEB.ns.SVC.Cluster.local.", dns.TypeA, "NOERROR 10.96.1.1"},
 		{"web" + ns, dns.TypeAAAA, "NOERROR"},
+		{"db" + ns, dns.TypeTXT, "NOERROR"},
+		{"db" + ns, dns.TypeSRV, "NOERROR 0 100 8080 10-244-0-8.db" + ns + " 0 100 8080 db-0.db" + ns},
 		{"both" + ns, dns.TypeA, "NOERROR 10.96.1.2"},
 		{"both" + ns, dns.TypeAAAA, "NOERROR fd00::2"},
 		{six, dns.TypePTR, "NOERROR both" + ns},

@@ -20,9 +20,16 @@ const maxGlue = 32
 
 // A member is a ready endpoint of a Service.
 type member struct {
-	hostname string // its own, or its address with dashes
-	address  netip.Addr
-	slice    *discoveryv1.EndpointSlice
+	own     *string // its host name, if it has one
+	address netip.Addr
+	slice   *discoveryv1.EndpointSlice
+}
+
+func (m member) hostname() string {
+	if m.own != nil {
+		return *m.own
+	}
+	return dashed(m.address)
 }
 
 var dashes = strings.NewReplacer(".", "-", ":", "-")
@@ -35,7 +42,7 @@ func (z *zone) members(service *corev1.Service) []member {
 	for _, slice := range z.slices.Of(cache.MetaObjectToName(service)) {
 		for _, e := range slice.Endpoints {
 			if address, ok := endpoint.Address(e); ok && (endpoint.Ready(e) || service.Spec.PublishNotReadyAddresses) {
-				found = append(found, member{ptr.Deref(e.Hostname, dashed(address)), address, slice})
+				found = append(found, member{e.Hostname, address, slice})
 			}
 		}
 	}
@@ -49,7 +56,7 @@ func (z *zone) serviceName(service *corev1.Service) string {
 
 // serviceRecords looks up a name at or below a Service's; below holds the
 // further labels, nearest first.
-func (z *zone) serviceRecords(service *corev1.Service, below []string) (records []dns.RR, exists bool) {
+func (z *zone) serviceRecords(service *corev1.Service, below []string, wanted uint16) (records []dns.RR, exists bool) {
 	clusterIPs := endpoint.ClusterIPs(service)
 	switch {
 	case service.Spec.Type == corev1.ServiceTypeExternalName:
@@ -57,7 +64,10 @@ func (z *zone) serviceRecords(service *corev1.Service, below []string) (records 
 			records = []dns.RR{&dns.CNAME{Hdr: header(dns.TypeCNAME), Target: dns.Fqdn(service.Spec.ExternalName)}}
 		}
 	case len(below) == 0:
-		if records = z.srvRecords(service, "", ""); len(clusterIPs) > 0 {
+		if wanted == dns.TypeSRV || wanted == dns.TypeANY {
+			records = z.srvRecords(service, "", "")
+		}
+		if len(clusterIPs) > 0 {
 			records = append(records, addressRecords(clusterIPs...)...)
 		} else {
 			records = append(records, z.memberAddresses(service, "")...)
@@ -76,7 +86,7 @@ func (z *zone) serviceRecords(service *corev1.Service, below []string) (records 
 func (z *zone) memberAddresses(service *corev1.Service, hostname string) (records []dns.RR) {
 	seen := map[netip.Addr]bool{}
 	for _, m := range z.members(service) {
-		if !seen[m.address] && (hostname == "" || hostname == m.hostname || hostname == dashed(m.address)) {
+		if !seen[m.address] && (hostname == "" || hostname == ptr.Deref(m.own, "") || hostname == dashed(m.address)) {
 			seen[m.address] = true
 			records = append(records, addressRecords(m.address)...)
 		}
@@ -101,7 +111,7 @@ func (z *zone) srvRecords(service *corev1.Service, protocol, name string) (recor
 		}
 		for _, m := range z.members(service) {
 			if target, ok := endpoint.TargetPort(m.slice, port); ok {
-				add(m.hostname+"."+z.serviceName(service), target)
+				add(m.hostname()+"."+z.serviceName(service), target)
 			}
 		}
 	}
@@ -124,7 +134,7 @@ func (z *zone) pointers(address netip.Addr) (records []dns.RR) {
 		}
 		for _, m := range z.members(service) {
 			if m.address == address {
-				names = append(names, m.hostname+"."+z.serviceName(service))
+				names = append(names, m.hostname()+"."+z.serviceName(service))
 			}
 		}
 	}

@@ -53,7 +53,7 @@ func (z *zone) answer(query *dns.Msg) (reply *dns.Msg, open string) {
 	reply.RecursionAvailable = true
 	name, wanted := query.Question[0].Name, query.Question[0].Qtype
 	for range maxAliases {
-		records, exists := z.lookup(strings.ToLower(name))
+		records, exists := z.lookup(strings.ToLower(name), wanted)
 		if !exists && !dns.IsSubDomain(z.origin, name) {
 			return reply, name
 		}
@@ -96,7 +96,7 @@ func (z *zone) glue(records []dns.RR) (extra []dns.RR) {
 			continue
 		}
 		seen = append(seen, srv.Target)
-		found, _ := z.lookup(srv.Target)
+		found, _ := z.lookup(srv.Target, dns.TypeA)
 		for _, r := range found {
 			if kind := r.Header().Rrtype; kind == dns.TypeA || kind == dns.TypeAAAA {
 				r.Header().Name = srv.Target
@@ -107,9 +107,9 @@ func (z *zone) glue(records []dns.RR) (extra []dns.RR) {
 	return extra
 }
 
-// lookup returns all records of a name, with no owner set. A name may exist and
-// have none.
-func (z *zone) lookup(name string) (records []dns.RR, exists bool) {
+// lookup returns a name's records, with no owner set. It may leave out SRV records
+// that are not wanted. A name may exist and have none.
+func (z *zone) lookup(name string, wanted uint16) (records []dns.RR, exists bool) {
 	if address, ok := reversed(name); ok {
 		records = z.pointers(address)
 		return records, len(records) > 0
@@ -148,7 +148,7 @@ func (z *zone) lookup(name string) (records []dns.RR, exists bool) {
 	if !ok {
 		return nil, false
 	}
-	return z.serviceRecords(service, labels[3:])
+	return z.serviceRecords(service, labels[3:], wanted)
 }
 
 func (z *zone) service(name cache.ObjectName) (*corev1.Service, bool) {
