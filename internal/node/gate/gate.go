@@ -68,7 +68,7 @@ func (g *Gate) Run(ctx context.Context) error {
 }
 
 func (g *Gate) serve(w http.ResponseWriter, r *http.Request) {
-	verb, subresources := needs(r.Method, r.URL.Path)
+	verb, subresources := needs(r)
 	credential := "token " + r.Header.Get("Authorization")
 	if len(r.TLS.PeerCertificates) > 0 {
 		credential = "certificate " + string(r.TLS.PeerCertificates[0].Raw)
@@ -85,11 +85,12 @@ func (g *Gate) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // needs returns the verb that a request needs, on any one of the subresources.
-func needs(method, asked string) (verb string, subresources []string) {
-	first, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(asked), "/"), "/")
+// It cleans the path as the endpoints' mux does, to which an escaped slash is no separator.
+func needs(r *http.Request) (verb string, subresources []string) {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(r.URL.EscapedPath()), "/"), "/")
 	verb = "create"
 	// A WebSocket opens with GET, but whoever may only read must not get a shell.
-	if reads := []string{"metrics", "stats", "pods", "healthz", "containerLogs"}; slices.Contains(reads, first) && (method == http.MethodGet || method == http.MethodHead) {
+	if reads := []string{"metrics", "stats", "pods", "healthz", "containerLogs"}; slices.Contains(reads, first) && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
 		verb = "get"
 	}
 	switch first {

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"fmt"
+	"net/http/httptest"
 	"testing"
 )
 
@@ -14,9 +15,10 @@ func TestWhatARequestNeeds(t *testing.T) {
 		{"GET", "/portForward/a/b", "create [proxy]"},
 		{"GET", "//exec/a/b/c", "create [proxy]"},
 		{"GET", "/metrics/../exec/a/b/c", "create [proxy]"},
+		{"GET", "/exec/a/b/..%2F..%2F..%2Fmetrics", "create [proxy]"},
 		{"POST", "/stats/summary", "create [stats]"},
 	} {
-		if verb, subresources := needs(test.method, test.path); fmt.Sprint(verb, " ", subresources) != test.want {
+		if verb, subresources := needs(httptest.NewRequest(test.method, test.path, nil)); fmt.Sprint(verb, " ", subresources) != test.want {
 			t.Errorf("%s %s needs %s on %v, want %s", test.method, test.path, verb, subresources, test.want)
 		}
 	}
