@@ -120,6 +120,7 @@ func (a *Agent) assignLocked(ctx context.Context, pod *corev1.Pod, gone bool) {
 		a.workers[pod.UID] = w
 	}
 	w.offer(pod, gone)
+	w.share(pod)
 	if !exists {
 		a.running.Go(func() {
 			defer close(w.done)

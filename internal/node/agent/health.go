@@ -13,7 +13,6 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
-	"cluster.local/proa/internal/node/podlog"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/probe"
 )
@@ -53,14 +52,14 @@ func (w *worker) addHealth(ctx context.Context, v *view) {
 }
 
 func (w *worker) startMonitor(ctx context.Context, v *view, c *corev1.Container, r run) monitor {
-	pod := v.pod
+	subject := about(v.pod, c.Name) // so that the monitor does not hold this form of the pod
 	m := &probe.Monitor{
 		Target: w.target(c, r.id, v.ip()), Container: c, StartedAt: r.started, Changed: w.poke,
 		Unhealthy: func(name string, err error) {
-			w.events.Eventf(about(pod, c.Name), corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", name, err)
+			w.events.Eventf(subject, corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", name, err)
 		},
 	}
-	for _, status := range podspec.Statuses(pod) {
+	for _, status := range podspec.Statuses(v.pod) {
 		if strings.HasSuffix(status.ContainerID, r.id) {
 			m.Known = probe.Health{Started: ptr.Deref(status.Started, false), Ready: status.Ready}
 		}
@@ -83,36 +82,4 @@ func (w *worker) target(c *corev1.Container, id, ip string) probe.Target {
 		}
 		return err
 	}}
-}
-
-// addMessages puts the termination messages of exited runs in the view.
-func (w *worker) addMessages(ctx context.Context, v *view) {
-	messages := map[string]string{}
-	for c := range podspec.Containers(&v.pod.Spec) {
-		for i, r := range v.runs[c.Name] {
-			if !r.exited() || r.lost || r.message != "" {
-				continue
-			}
-			message, read := w.messages[r.id]
-			if !read {
-				message = w.terminationMessage(ctx, v.pod, c, r)
-			}
-			messages[r.id], v.runs[c.Name][i].message = message, message
-		}
-	}
-	w.messages = messages
-}
-
-func (w *worker) terminationMessage(ctx context.Context, pod *corev1.Pod, c *corev1.Container, r run) string {
-	const perContainer, perPod = 4 << 10, 12 << 10
-	count := len(pod.Spec.InitContainers) + len(pod.Spec.Containers) + len(pod.Spec.EphemeralContainers)
-	limit := min(perContainer, perPod/count)
-	message := w.volumes.TerminationMessage(c.Name, r.attempt, int64(limit))
-	if message == "" && r.exitCode != 0 && c.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
-		const lines, size = 80, 2048
-		var tail strings.Builder
-		_ = podlog.Copy(ctx, &tail, w.logPath(pod, c.Name, r.attempt), podlog.Options{Tail: ptr.To[int64](lines)}) // no log, no message
-		message = tail.String()[max(tail.Len()-min(size, limit), 0):]
-	}
-	return strings.ToValidUTF8(message, "\ufffd")
 }

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -93,36 +90,4 @@ func (a *Agent) removeImages(ctx context.Context, bytes uint64, urgent bool) (so
 		}
 	}
 	return some
-}
-
-func (r *imageRecord) use(image *cri.Image) *cri.Image {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.used[image.Id] = time.Now()
-	return image
-}
-
-// unused returns the images that have rested long enough, the longest first.
-// One that this agent has not seen used has rested since it was first listed.
-func (r *imageRecord) unused(images []*cri.Image, containers []*cri.Container, now time.Time, rest time.Duration) (unused []*cri.Image) {
-	busy := map[string]bool{}
-	for _, c := range containers {
-		busy[c.ImageId], busy[c.ImageRef], busy[c.GetImage().GetImage()] = true, true, true
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.used, func(id string, _ time.Time) bool {
-		return !slices.ContainsFunc(images, func(image *cri.Image) bool { return image.Id == id })
-	})
-	for _, image := range images {
-		// An old containerd does not pin the image of its sandboxes.
-		pinned := image.Pinned || slices.ContainsFunc(image.RepoTags, func(tag string) bool { return strings.Contains(tag, "/pause:") })
-		if last, seen := r.used[image.Id]; !seen || busy[image.Id] {
-			r.used[image.Id] = now
-		} else if !pinned && now.Sub(last) >= rest {
-			unused = append(unused, image)
-		}
-	}
-	slices.SortFunc(unused, func(a, b *cri.Image) int { return r.used[a.Id].Compare(r.used[b.Id]) })
-	return unused
 }

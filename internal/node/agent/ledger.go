@@ -89,7 +89,13 @@ func (l *ledger) follow(pod *corev1.Pod, begun bool) []types.UID {
 	switch {
 	case e == nil && begun:
 		e = l.enter(asReported(pod))
-	case e == nil || pod.Generation <= e.wanted.Generation:
+	case e == nil || pod.Generation < e.wanted.Generation:
+		return nil
+	case pod.Generation == e.wanted.Generation: // It asks for the same, so the older form can be let go.
+		if e.allocated == e.wanted {
+			e.allocated = pod
+		}
+		e.wanted = pod
 		return nil
 	}
 	if e.wanted = pod; sameSize(e.allocated, pod) {

@@ -3,18 +3,9 @@ package agent
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -23,53 +14,6 @@ import (
 
 	"cluster.local/proa/internal/textfile"
 )
-
-// An imageRecord knows when each image was last used, and who has shown a right to it.
-//
-// A repository that was pulled from with a login has a folder, with a file for
-// each login that worked. The folder is made before the pull, so no crash leaves
-// a private image open to all.
-type imageRecord struct {
-	dir string
-
-	mu   sync.Mutex
-	used map[string]time.Time // by ID
-}
-
-func digest(words ...string) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", words)))
-}
-
-func (r *imageRecord) folder(image string) string {
-	if ref, err := name.ParseReference(image); err == nil {
-		image = ref.Context().Name()
-	}
-	return filepath.Join(r.dir, digest(image))
-}
-
-// proof takes nil for no login, which proves that the repository is public.
-func (r *imageRecord) proof(image string, login *cri.AuthConfig) string {
-	return filepath.Join(r.folder(image), digest(login.GetUsername(), login.GetPassword(), login.GetIdentityToken(), login.GetRegistryToken()))
-}
-
-func (r *imageRecord) guard(image string) error { return os.MkdirAll(r.folder(image), 0o700) }
-
-func (r *imageRecord) trust(image string, login *cri.AuthConfig) error {
-	return errors.Join(r.guard(image), os.WriteFile(r.proof(image, login), nil, 0o600))
-}
-
-// allows tells whether a pod with these logins could have pulled an image, under any of its names.
-func (r *imageRecord) allows(image *cri.Image, logins func() []*cri.AuthConfig) bool {
-	names := slices.Concat(image.RepoTags, image.RepoDigests)
-	return image.Pinned || slices.ContainsFunc(names, func(name string) bool {
-		proven := func(login *cri.AuthConfig) bool {
-			_, err := os.Stat(r.proof(name, login))
-			return err == nil
-		}
-		_, err := os.Stat(r.folder(name))
-		return errors.Is(err, fs.ErrNotExist) || proven(nil) || slices.ContainsFunc(logins(), proven)
-	})
-}
 
 // logins returns those for an image from the pod's pull secrets, in their order.
 func (w *worker) logins(ctx context.Context, pod *corev1.Pod, image string) (found []*cri.AuthConfig) {

@@ -6,6 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/node/podspec"
 )
@@ -56,4 +59,16 @@ func (w *worker) recalling(ctx context.Context, key string, ask func(context.Con
 		return last.data, last.err
 	}
 	return data, err
+}
+
+// linkedServices returns those that a pod's variables tell of: the API's, and unless the pod declines, its namespace's.
+func linkedServices(all corelisters.ServiceLister, pod *corev1.Pod) (linked []*corev1.Service) {
+	if api, err := all.Services(metav1.NamespaceDefault).Get("kubernetes"); err == nil {
+		linked = append(linked, api)
+	}
+	if ptr.Deref(pod.Spec.EnableServiceLinks, true) {
+		own, _ := all.Services(pod.Namespace).List(labels.Everything()) // a cache does not fail
+		linked = append(linked, own...)
+	}
+	return linked
 }

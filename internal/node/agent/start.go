@@ -13,8 +13,6 @@ import (
 
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -242,14 +240,8 @@ func (w *worker) setHooked(container string) {
 
 func (w *worker) configure(ctx context.Context, at site, s start, image *cri.Image, run volume.Run) (*cri.ContainerConfig, error) {
 	pod := at.pod
-	services, err := w.services.Services(pod.Namespace).List(labels.Everything())
-	if err != nil {
-		return nil, err
-	}
-	if api, err := w.services.Services(metav1.NamespaceDefault).Get("kubernetes"); err == nil {
-		services = slices.Insert(services, 0, api)
-	}
-	run.Env, err = podspec.Environment(pod, s.container, w.node, services, w.sources(ctx, pod))
+	var err error
+	run.Env, err = podspec.Environment(pod, s.container, w.node, linkedServices(w.services, pod), w.sources(ctx, pod))
 	if err != nil {
 		return nil, err
 	}

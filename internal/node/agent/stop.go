@@ -14,6 +14,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
@@ -74,10 +75,7 @@ func (w *worker) stopRun(ctx context.Context, s stop, deadline time.Time) {
 			return
 		}
 		w.log.Warn("container not stopped", "container", s.run.id, "error", err)
-		select {
-		case <-time.After(retryPass):
-		case <-ctx.Done():
-		}
+		await.Pause(ctx, retryPass)
 	}
 }
 

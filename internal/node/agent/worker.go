@@ -11,12 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"cluster.local/proa/internal/node/csi"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/node/volume"
 	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
-	"cluster.local/proa/internal/storage"
 )
 
 const (
@@ -113,6 +111,15 @@ func (w *worker) offer(pod *corev1.Pod, gone bool) {
 	}
 	w.pod = pod
 	w.poke()
+}
+
+// share lets go of the worker's own copy of a version that the informer holds too.
+func (w *worker) share(cached *corev1.Pod) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if cached.ResourceVersion != "" && cached.ResourceVersion == w.pod.ResourceVersion {
+		w.pod = cached
+	}
 }
 
 // retryNow ends the back-off of failed starts, because their cause may be gone.
@@ -236,50 +243,4 @@ func (w *worker) pass(ctx context.Context) (wake time.Time, done bool, err error
 		d.wakeAt(w.refreshVolumes(ctx, v.pod, now))
 	}
 	return d.wake, false, nil
-}
-
-func (w *worker) staleVolumes() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.volumesStale = true
-}
-
-// refreshVolumes follows changed sources and renews tokens, in a task. It returns when it is next due.
-func (w *worker) refreshVolumes(ctx context.Context, pod *corev1.Pod, now time.Time) time.Time {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.refreshing || !maps.Equal(pod.Labels, w.pod.Labels) || !maps.Equal(pod.Annotations, w.pod.Annotations) {
-		return time.Time{} // another pass is sure to come
-	} else if !w.volumesStale && (w.volumesDue.IsZero() || now.Before(w.volumesDue)) {
-		return w.volumesDue
-	}
-	w.refreshing, w.volumesStale = true, false
-	w.tasks.Go(func() {
-		if err := w.prepareVolumes(ctx, pod); err != nil && ctx.Err() == nil {
-			w.events.Event(pod, corev1.EventTypeWarning, "FailedMount", err.Error())
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.refreshing = false
-		w.poke()
-	})
-	return time.Time{}
-}
-
-func (w *worker) prepareVolumes(ctx context.Context, pod *corev1.Pod) (err error) {
-	defer panics.Into(&err)
-	patience := 3 * apiPatience
-	if storage.HasExternal(pod) {
-		patience = csi.Patience
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	due, err := w.volumes.Prepare(ctx, pod)
-	if err != nil {
-		due = time.Now().Add(firstBackOff)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.volumesDue = due
-	return err
 }

@@ -2,10 +2,6 @@ package criclient
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 )
 
@@ -84,12 +81,7 @@ func (c *Client) listen(ctx context.Context, streaming *atomic.Bool, stopped cha
 			default:
 			}
 		}
-		if status.Code(err) == codes.Unimplemented {
-			return
-		}
-		select {
-		case <-time.After(relistPeriod):
-		case <-ctx.Done():
+		if status.Code(err) == codes.Unimplemented || !await.Pause(ctx, relistPeriod) {
 			return
 		}
 	}
@@ -117,36 +109,4 @@ func (c *Client) listStopped(ctx context.Context) (map[string]string, error) {
 func (c *Client) inState(ctx context.Context, state cri.ContainerState) ([]*cri.Container, error) {
 	list, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: state}}})
 	return list.GetContainers(), err
-}
-
-func (c *Client) rotateLogs(ctx context.Context) {
-	running, _ := c.inState(ctx, cri.ContainerState_CONTAINER_RUNNING) // the relist complains
-	for _, container := range running {
-		answer, _ := c.runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: container.Id}) // it may have just gone
-		path := answer.GetStatus().GetLogPath()
-		if info, err := os.Stat(path); err != nil || c.logs.MaxSize <= 0 || info.Size() < c.logs.MaxSize {
-			continue
-		}
-		if err := c.rotate(ctx, container.Id, path); err != nil {
-			c.log.Warn("log not rotated", "container", container.Id, "error", err)
-		}
-	}
-}
-
-func (c *Client) rotate(ctx context.Context, id, path string) error {
-	rotated := path + time.Now().UTC().Format(".20060102-150405")
-	if err := os.Rename(path, rotated); err != nil {
-		return err
-	}
-	if _, err := c.runtime.ReopenContainerLog(ctx, &cri.ReopenContainerLogRequest{ContainerId: id}); err != nil {
-		_ = os.Rename(rotated, path) // the runtime still writes to it
-		return err
-	}
-	dir, name := filepath.Split(path)
-	old, err := os.ReadDir(dir)
-	old = slices.DeleteFunc(old, func(entry os.DirEntry) bool { return !strings.HasPrefix(entry.Name(), name+".") })
-	for ; len(old) >= max(c.logs.MaxFiles, 1); old = old[1:] {
-		os.Remove(filepath.Join(dir, old[0].Name()))
-	}
-	return err
 }

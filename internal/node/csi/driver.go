@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/plugins"
 	"cluster.local/proa/internal/storage"
 )
@@ -95,16 +96,10 @@ func (m *Manager) Register(ctx context.Context, plugin plugins.Plugin) (gone fun
 
 // ForgetAbsent withdraws the drivers that went while no agent ran. It returns at once if the node has had none.
 func (m *Manager) ForgetAbsent(ctx context.Context, node *corev1.Node) {
-	earlier := idsOf(node)
-	if len(earlier) == 0 {
-		return
-	}
-	select {
-	case <-time.After(comeBack):
+	if earlier := idsOf(node); len(earlier) > 0 && await.Pause(ctx, comeBack) {
 		for name := range earlier {
 			m.withdraw(ctx, name)
 		}
-	case <-ctx.Done():
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/storage"
 )
 
@@ -154,13 +155,7 @@ func (m *Manager) addTokens(ctx context.Context, c call, request *spec.NodePubli
 	}
 	tokens := map[string]authenticationv1.TokenRequestStatus{}
 	for _, wish := range c.wishes.TokenRequests {
-		ask := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-			ExpirationSeconds: wish.ExpirationSeconds,
-			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: c.Pod.Name, UID: c.Pod.UID},
-		}}
-		if wish.Audience != "" {
-			ask.Spec.Audiences = []string{wish.Audience}
-		}
+		ask := podspec.TokenRequest(c.Pod, wish.Audience, wish.ExpirationSeconds)
 		issued, err := m.Client.CoreV1().ServiceAccounts(c.Pod.Namespace).CreateToken(ctx, c.Pod.Spec.ServiceAccountName, ask, metav1.CreateOptions{})
 		if err != nil {
 			return fmt.Errorf("request a token for the driver: %w", err)

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"cluster.local/proa/internal/atomicfile"
 )
 
 const recordFile = "grants.json"
@@ -51,15 +53,11 @@ func (m *Manager) load() error {
 
 // save must be called with m.mu held.
 func (m *Manager) save() error {
-	path := filepath.Join(m.dir, recordFile)
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	data, err := json.Marshal(m.record)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(m.record), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return atomicfile.Write(filepath.Join(m.dir, recordFile), data, 0o600)
 }
 
 // Pods returns those that hold a device.

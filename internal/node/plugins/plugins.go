@@ -25,6 +25,8 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"cluster.local/proa/internal/await"
 )
 
 const (
@@ -139,10 +141,7 @@ func (r *Registry) serve(agent, present context.Context, path string) {
 			complained = err.Error()
 			r.Log.Warn("plugin not registered", "socket", path, "error", err)
 		}
-		select {
-		case <-time.After(wait):
-		case <-present.Done():
-		}
+		await.Pause(present, wait)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,15 +27,14 @@ type Sources struct {
 	File      func(volume, path string) ([]byte, error)
 }
 
-// Environment resolves a container's variables. services are those of the
-// pod's namespace, and the `kubernetes` Service.
+// Environment resolves a container's variables. It links the services in their order,
+// and reads each ConfigMap and Secret once, so that all keys are of one version.
 func Environment(pod *corev1.Pod, c *corev1.Container, node Node, services []*corev1.Service, sources Sources) (Env, error) {
-	var env Env
+	env := envBuilder{positions: map[string]int{}}
 	for _, service := range services {
-		if ptr.Deref(pod.Spec.EnableServiceLinks, true) || service.Name == "kubernetes" {
-			env.link(service)
-		}
+		env.link(service)
 	}
+	sources.ConfigMap, sources.Secret = readOnce(sources.ConfigMap), readOnce(sources.Secret)
 	for _, from := range c.EnvFrom {
 		var data map[string]string
 		var err error
@@ -59,7 +59,17 @@ func Environment(pod *corev1.Pod, c *corev1.Container, node Node, services []*co
 			env.set(variable.Name, value)
 		}
 	}
-	return env, nil
+	return env.Env, nil
+}
+
+func readOnce(read func(string) (map[string]string, error)) func(string) (map[string]string, error) {
+	reads := map[string]func() (map[string]string, error){}
+	return func(name string) (map[string]string, error) {
+		if reads[name] == nil {
+			reads[name] = sync.OnceValues(func() (map[string]string, error) { return read(name) })
+		}
+		return reads[name]()
+	}
 }
 
 func valueFrom(pod *corev1.Pod, c *corev1.Container, node Node, from *corev1.EnvVarSource, sources Sources) (value string, found bool, err error) {
@@ -110,20 +120,23 @@ func readOptional(read func(string) (map[string]string, error), name string, opt
 	return data, err
 }
 
-func (e Env) index(name string) int {
-	return slices.IndexFunc(e, func(v corev1.EnvVar) bool { return v.Name == name })
+// An envBuilder finds names by an index, since each Service of a namespace adds seven or more.
+type envBuilder struct {
+	Env
+	positions map[string]int
 }
 
-func (e *Env) set(name, value string) {
-	if i := e.index(name); i >= 0 {
-		(*e)[i].Value = value
+func (e *envBuilder) set(name, value string) {
+	if i, ok := e.positions[name]; ok {
+		e.Env[i].Value = value
 	} else {
-		*e = append(*e, corev1.EnvVar{Name: name, Value: value})
+		e.positions[name] = len(e.Env)
+		e.Env = append(e.Env, corev1.EnvVar{Name: name, Value: value})
 	}
 }
 
 // link adds the variables by which programs older than DNS find a Service.
-func (e *Env) link(service *corev1.Service) {
+func (e *envBuilder) link(service *corev1.Service) {
 	ip := service.Spec.ClusterIP
 	if ip == "" || ip == corev1.ClusterIPNone {
 		return
@@ -164,7 +177,7 @@ func (e Env) Expand(text string) string {
 			text = strings.TrimPrefix(rest, "$")
 			continue
 		}
-		if i := e.index(name[1:]); i >= 0 {
+		if i := slices.IndexFunc(e, func(v corev1.EnvVar) bool { return v.Name == name[1:] }); i >= 0 {
 			out.WriteString(e[i].Value)
 		} else {
 			out.WriteString("$" + name + ")")

@@ -1,7 +1,9 @@
 package podspec
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,6 +21,22 @@ func TestExpand(t *testing.T) {
 		if got := env.Expand(text); got != want {
 			t.Errorf("%q expands to %q, want %q", text, got, want)
 		}
+	}
+}
+
+func TestAllKeysOfASecretAreOfOneVersion(t *testing.T) {
+	version := 0
+	rotating := func(string) (map[string]string, error) {
+		version++
+		return map[string]string{"user": fmt.Sprint("u", version), "password": fmt.Sprint("p", version)}, nil
+	}
+	c := &corev1.Container{Env: []corev1.EnvVar{{Name: "password", Value: "replaced"}}}
+	for _, key := range []string{"user", "password"} {
+		c.Env = append(c.Env, corev1.EnvVar{Name: key, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{Key: key}}})
+	}
+	env, err := Environment(&corev1.Pod{}, c, Node{}, nil, Sources{Secret: rotating})
+	if want := (Env{{Name: "password", Value: "p1"}, {Name: "user", Value: "u1"}}); err != nil || !slices.Equal(env, want) {
+		t.Errorf("got %v, with %v; want %v", env, err, want)
 	}
 }
 

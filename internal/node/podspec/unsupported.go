@@ -38,7 +38,7 @@ func unsupported(spec *corev1.PodSpec) (fields []string) {
 		switch {
 		case v.EmptyDir != nil:
 			medium := v.EmptyDir.Medium
-			refuse("emptyDir.medium: "+string(medium), medium != "" && medium != corev1.StorageMediumMemory && !IsHugePages(medium))
+			refuse("emptyDir.medium: "+string(medium), medium != "" && medium != corev1.StorageMediumMemory && !isHugePages(medium))
 		case v.Projected != nil:
 			for _, source := range v.Projected.Sources {
 				refuse("projected clusterTrustBundle", source.ClusterTrustBundle != nil)
@@ -51,7 +51,7 @@ func unsupported(spec *corev1.PodSpec) (fields []string) {
 	return fields
 }
 
-// IsHugePages tells whether an emptyDir's medium is huge pages, of any size.
-func IsHugePages(medium corev1.StorageMedium) bool {
+// isHugePages tells whether an emptyDir's medium is huge pages, of any size.
+func isHugePages(medium corev1.StorageMedium) bool {
 	return medium == corev1.StorageMediumHugePages || strings.HasPrefix(string(medium), string(corev1.StorageMediumHugePagesPrefix))
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/keeper"
 	"cluster.local/proa/internal/node/launch"
 	"cluster.local/proa/internal/node/wire"
@@ -239,10 +240,7 @@ func (r *Runtime) awaitExit(task keeper.Task, wanted func() bool) (keeper.Exit, 
 			return exit, err == nil
 		}
 		r.log.Warn("cannot watch a container", "container", filepath.Base(task.Dir), "err", err)
-		select {
-		case <-time.After(pause):
-		case <-r.life.Done():
-		}
+		await.Pause(r.life, pause)
 	}
 }
 

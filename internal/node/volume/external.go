@@ -2,7 +2,6 @@ package volume
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +16,7 @@ import (
 
 	"cluster.local/proa/internal/node/csi"
 	"cluster.local/proa/internal/node/nodedisk"
+	"cluster.local/proa/internal/node/wire"
 	"cluster.local/proa/internal/storage"
 )
 
@@ -49,11 +49,10 @@ func (s *Set) placementFile(volume string) string {
 }
 
 func (s *Set) placement(volume string) (p placement, err error) {
-	data, err := os.ReadFile(s.placementFile(volume))
-	if err != nil {
+	if p, err = wire.Load[placement](s.placementFile(volume)); err != nil {
 		return p, fmt.Errorf("the volume %q is not mounted: %w", volume, err)
 	}
-	if err = json.Unmarshal(data, &p); err == nil && p.Mount && !isMountPoint(p.Path) {
+	if p.Mount && !isMountPoint(p.Path) {
 		err = fmt.Errorf("the volume %q is no longer mounted at %s", volume, p.Path)
 	}
 	return p, err
@@ -62,14 +61,10 @@ func (s *Set) placement(volume string) (p placement, err error) {
 func (s *Set) storePlacement(volume string, p placement) error {
 	path := s.placementFile(volume)
 	p.Mount = !p.Folder && !p.Block && isMountPoint(p.Path)
-	data, err := json.Marshal(p)
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o750)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil { // no volume's name has a dot
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return wire.Save(path, p)
 }
 
 // prepareExternal mounts a volume once, and afterwards does only what its driver or its claim asks for.

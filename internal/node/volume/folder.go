@@ -30,7 +30,7 @@ func (s *Set) prepareEmptyDir(dir string, pod *corev1.Pod, source *corev1.EmptyD
 		return err
 	}
 	fresh := err == nil
-	if source.Medium != "" && !mounted(dir) {
+	if source.Medium != "" && !isMountPoint(dir) {
 		kind, options, err := s.mediumOf(pod, source)
 		if err != nil {
 			return err
@@ -104,46 +104,6 @@ func (s *Set) ReadFile(pod *corev1.Pod, volume, path string) ([]byte, error) {
 	}
 	defer file.Close()
 	return io.ReadAll(io.LimitReader(file, largest))
-}
-
-func mounted(dir string) bool {
-	var self, parent unix.Stat_t
-	return unix.Stat(dir, &self) == nil && unix.Stat(filepath.Dir(dir), &parent) == nil && self.Dev != parent.Dev
-}
-
-// unmount removes whatever is mounted at path, if anything.
-func unmount(path string) error {
-	for {
-		err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
-		if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("unmount %s: %w", path, err)
-		}
-	}
-}
-
-// unmountBelow removes every mount inside a pod's folder: the node's own, and any
-// that a container has passed back.
-func unmountBelow(dir string) error {
-	dir, err := filepath.EvalSymlinks(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	table, tableErr := os.ReadFile("/proc/self/mountinfo")
-	if err = errors.Join(err, tableErr); err != nil {
-		return err
-	}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	for line := range strings.Lines(string(table)) {
-		const mountPoint = 4
-		if point := unescape.Replace(strings.SplitN(line, " ", mountPoint+2)[mountPoint]); strings.HasPrefix(point, dir+"/") {
-			if err := unmount(point); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func prepareHostPath(source *corev1.HostPathVolumeSource) error {

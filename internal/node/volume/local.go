@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -84,15 +83,6 @@ func mountWithProgram(ctx context.Context, kind, source, target string, r csi.Re
 		options = append(options, "ro")
 	}
 	return run(ctx, "mount", "-t", kind, "-o", strings.Join(options, ","), "--", source, target)
-}
-
-// isMountPoint is also true of a file system that has stopped answering.
-func isMountPoint(path string) bool {
-	var stat unix.Statx_t
-	if err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
-		return !errors.Is(err, unix.ENOENT)
-	}
-	return stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 func run(ctx context.Context, program string, args ...string) error {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -126,18 +125,12 @@ type token struct {
 func (s *Set) addToken(ctx context.Context, p projection, pod *corev1.Pod, volume string, want *corev1.ServiceAccountTokenProjection) error {
 	key, now := volume+"/"+want.Path, time.Now()
 	if epoch := s.epoch.Load(); !now.Before(s.tokens[key].renew) || s.tokens[key].epoch != epoch {
-		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-			ExpirationSeconds: want.ExpirationSeconds,
-			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
-		}}
-		if want.Audience != "" {
-			request.Spec.Audiences = []string{want.Audience}
-		}
+		request := podspec.TokenRequest(pod, want.Audience, want.ExpirationSeconds)
 		issued, err := s.client.CoreV1().ServiceAccounts(pod.Namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
 		if err != nil {
 			return fmt.Errorf("request a token: %w", err)
 		}
-		life := issued.Status.ExpirationTimestamp.Sub(now)
+		life := time.Duration(ptr.Deref(issued.Spec.ExpirationSeconds, 3600)) * time.Second // its time of expiry is by another clock
 		s.tokens[key] = token{value: issued.Status.Token, renew: now.Add(min(life/5*4, 24*time.Hour)), epoch: epoch}
 	}
 	p.add(want.Path, []byte(s.tokens[key].value), nil)

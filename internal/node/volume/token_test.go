@@ -19,7 +19,7 @@ import (
 	"cluster.local/proa/internal/node/podspec"
 )
 
-// An issuer is an API that can only number tokens.
+// An issuer is an API that can only number tokens. Its clock is five minutes ahead of the node's.
 type issuer struct {
 	kubernetes.Interface
 	tokens *tokenCounter
@@ -41,7 +41,8 @@ func (c issuerCore) ServiceAccounts(string) typedcorev1.ServiceAccountInterface 
 
 func (c *tokenCounter) CreateToken(_ context.Context, _ string, r *authenticationv1.TokenRequest, _ metav1.CreateOptions) (*authenticationv1.TokenRequest, error) {
 	c.issued++
-	r.Status.Token, r.Status.ExpirationTimestamp.Time = fmt.Sprint(c.issued), time.Now().Add(time.Duration(*r.Spec.ExpirationSeconds)*time.Second)
+	now := time.Now().Add(5 * time.Minute)
+	r.Status.Token, r.Status.ExpirationTimestamp.Time = fmt.Sprint(c.issued), now.Add(time.Duration(*r.Spec.ExpirationSeconds)*time.Second)
 	return r, nil
 }
 
