@@ -47,7 +47,7 @@ func (c *compiler) rulesFor(service route.Service) (found []destinationRule) {
 				selector != nil && (namespace != c.proxy.Namespace || !selects(selector.GetMatchLabels(), c.proxy.Labels)) {
 				continue
 			}
-			fit := 2 * len(host)
+			fit := closeness(host)
 			if selector != nil {
 				fit++
 			}

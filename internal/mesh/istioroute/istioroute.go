@@ -7,59 +7,19 @@
 package istioroute
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	networking "istio.io/api/networking/v1alpha3"
 	security "istio.io/api/security/v1beta1"
 	telemetry "istio.io/api/telemetry/v1alpha1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"cluster.local/proa/internal/mesh/route"
 )
 
 // RootNamespace holds what applies to the whole mesh.
 const RootNamespace = "istio-system"
-
-// Object is one of Istio's objects.
-type Object[T proto.Message] struct {
-	Namespace, Name string
-	Annotations     map[string]string
-	Created         time.Time
-	Spec            T
-	// Invalid says why Spec holds only the fields that could be read.
-	Invalid error
-}
-
-func (o Object[T]) String() string { return o.Namespace + "/" + o.Name }
-
-// Decode reads objects whose spec is a T.
-func Decode[T proto.Message](objects ...*unstructured.Unstructured) (decoded []Object[T]) {
-	for _, object := range objects {
-		o := Object[T]{Namespace: object.GetNamespace(), Name: object.GetName(), Annotations: object.GetAnnotations(), Created: object.GetCreationTimestamp().Time}
-		o.Spec = o.Spec.ProtoReflect().New().Interface().(T)
-		spec, _ := object.Object["spec"].(map[string]any)
-		// Field by field, so that a faulty policy still knows what it guards.
-		for name, value := range spec {
-			part := o.Spec.ProtoReflect().New().Interface()
-			text, err := json.Marshal(map[string]any{name: value})
-			if err == nil {
-				err = protojson.Unmarshal(text, part)
-			}
-			if err != nil {
-				o.Invalid = err
-				continue
-			}
-			proto.Merge(o.Spec, part)
-		}
-		decoded = append(decoded, o)
-	}
-	return decoded
-}
 
 // World is Istio's objects, oldest first, and the way to the cluster's others.
 type World struct {
@@ -168,6 +128,9 @@ func covers(pattern, name string) bool {
 	suffix, wild := strings.CutPrefix(pattern, "*")
 	return pattern == name || wild && strings.HasSuffix(name, suffix)
 }
+
+// closeness ranks the patterns that cover one name. It is even and above zero, which leaves room to break a tie.
+func closeness(pattern string) int { return 2 * (1 + len(strings.TrimPrefix(pattern, "*"))) }
 
 func (c *compiler) sees(namespace string, exportTo []string) bool {
 	return len(exportTo) == 0 || slices.ContainsFunc(exportTo, func(to string) bool {

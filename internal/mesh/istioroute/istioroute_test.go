@@ -114,3 +114,24 @@ func TestWarnings(t *testing.T) {
 	want(t, Warnings[*networking.VirtualService](objects(t, `gateways: [x], http: [{match: [{headers: {a: {regex: "("}}}]}]`)[0]), "headers.a.regex is not valid", "!waypoint")
 	want(t, Warnings[*networking.DestinationRule](objects(t, "host: web")[0]), "null")
 }
+
+func TestDurationsTakeAnyUnit(t *testing.T) {
+	written := objects(t, `host: web, subsets: [{name: 5m, trafficPolicy: {connectionPool: {http: {idleTimeout: 1h}}}}],
+  trafficPolicy: {connectionPool: {tcp: {connectTimeout: 30ms}, http: {idleTimeout: 0.5s}}, outlierDetection: {baseEjectionTime: 1m30s}}`)
+	rules := Decode[*networking.DestinationRule](written...)
+	want(t, extend(World{DestinationRules: rules}, true).Clusters[web], "endpoints", "connectTimeout:30000000,", "idleTimeout:500000000}", "ejection:90000000000,")
+	want(t, rules[0].Spec.GetSubsets(), "name:5m", "idleTimeout:3600s")
+	want(t, written, "connectTimeout:30ms")
+	want(t, Warnings[*networking.VirtualService](objects(t, "http: [{timeout: soon}]")[0]), "cannot be read")
+}
+
+func TestAHostBeatsAWildcardOfItsLength(t *testing.T) {
+	const wild, exact = `"*eb.shop.svc.cluster.local"`, "web"
+	config := extend(World{
+		VirtualServices: Decode[*networking.VirtualService](objects(t,
+			"hosts: ["+wild+"], http: [{directResponse: {status: 418}}]", "hosts: ["+exact+"], http: [{directResponse: {status: 201}}]")...),
+		DestinationRules: Decode[*networking.DestinationRule](objects(t,
+			"host: "+wild+", trafficPolicy: {loadBalancer: {simple: RANDOM}}", "host: "+exact+", trafficPolicy: {loadBalancer: {simple: LEAST_REQUEST}}")...),
+	}, true)
+	want(t, config, "status:201", "!status:418", "balance:LeastRequest")
+}

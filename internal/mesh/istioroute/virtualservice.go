@@ -68,7 +68,7 @@ func (c *compiler) routeService(chain *route.Chain, service route.Service) {
 		if service.Host == "" || !covers(vs.host, service.Host) {
 			continue
 		}
-		fit := 2 * len(vs.host)
+		fit := closeness(vs.host)
 		if vs.object.Namespace == service.Namespace {
 			fit++
 		}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/wire/securitypb"
 )
 
@@ -48,7 +49,7 @@ func AuthenticationWarnings(object *unstructured.Unstructured) []string {
 
 func readAuthentication(object *unstructured.Unstructured) authentication {
 	var spec istio.PeerAuthentication
-	err := decodeSpec(object, &spec)
+	err := istioroute.DecodeSpec(object, &spec)
 	a := authentication{Unstructured: object, selector: spec.Selector.GetMatchLabels(), mode: spec.Mtls.GetMode(), ports: map[uint32]mode{}}
 	for port, tls := range spec.PortLevelMtls {
 		if a.ports[port] = tls.GetMode(); port == 0 || port > math.MaxUint16 {

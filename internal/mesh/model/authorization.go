@@ -47,7 +47,7 @@ func compileAuthorization(object *unstructured.Unstructured, mesh istioroute.Mes
 		}
 	}
 	var spec istio.AuthorizationPolicy
-	if err := decodeSpec(object, &spec); err != nil {
+	if err := istioroute.DecodeSpec(object, &spec); err != nil {
 		a.warn("spec is not understood (%v), so every connection to the pods that it selects is refused", err)
 		a.denyAll(rawSelector(object))
 		a.targets = readableTargets[*istio.AuthorizationPolicy](object)

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/waypoint"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -25,7 +26,7 @@ type Entries struct {
 // EntryWarnings says what of a ServiceEntry has no effect.
 func EntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 	var spec networking.ServiceEntry
-	if err := decodeSpec(object, &spec); err != nil {
+	if err := istioroute.DecodeSpec(object, &spec); err != nil {
 		return []string{fmt.Sprintf("spec is not understood (%v), so it has no effect", err)}
 	}
 	warn := func(holds bool, text string) {

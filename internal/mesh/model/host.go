@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -40,7 +41,7 @@ func Hosts(entries []*unstructured.Unstructured, others WorkloadEntries, pods fu
 		return cmp.Or(olderFirst(a, b), cmp.Compare(a.GetNamespace(), b.GetNamespace()))
 	}) {
 		spec, namespace := &networking.ServiceEntry{}, object.GetNamespace()
-		if decodeSpec(object, spec) != nil {
+		if istioroute.DecodeSpec(object, spec) != nil {
 			continue
 		}
 		endpoints := spec.Endpoints

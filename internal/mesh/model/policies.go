@@ -1,11 +1,8 @@
 package model
 
 import (
-	"encoding/json"
 	"slices"
 
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 	istio "istio.io/api/security/v1beta1"
 	telemetry "istio.io/api/telemetry/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -102,21 +99,7 @@ func selects(selector labels.Set, pod *corev1.Pod) bool {
 	return labels.ValidatedSetSelector(selector).Matches(labels.Set(pod.Labels))
 }
 
-// decodeSpec fails on a field that it does not know, since ignoring one could
-// admit more than its author meant.
-func decodeSpec(object *unstructured.Unstructured, into proto.Message) error {
-	spec, ok := object.Object["spec"]
-	if !ok || spec == nil {
-		return nil
-	}
-	data, err := json.Marshal(spec)
-	if err != nil {
-		return err
-	}
-	return protojson.Unmarshal(data, into)
-}
-
-// rawSelector reads the selector of a spec that decodeSpec refused. If that is
+// rawSelector reads the selector of a spec that cannot be decoded. If that is
 // unreadable too, it selects every pod.
 func rawSelector(object *unstructured.Unstructured) labels.Set {
 	selector, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector", "matchLabels")

@@ -197,3 +197,12 @@ func TestAPodsOwnChoice(t *testing.T) {
 		}
 	}
 }
+
+func TestATimeoutInMillisecondsRefusesNothing(t *testing.T) {
+	written := objects(t, "shop {jwtRules: [{issuer: a, jwksUri: http://keys, timeout: 1500ms}]}")
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
+	policy := string(model.Workload(pod, model.Surroundings{}, model.NewPolicies(model.Written{Requests: written}, "cluster.local")).RequestPolicy)
+	if !strings.Contains(policy, `"timeout":1500000000`) || strings.Contains(policy, "DENY") {
+		t.Errorf("got %s", policy)
+	}
+}

@@ -32,7 +32,7 @@ func written[T proto.Message](object *unstructured.Unstructured, spec T) istioro
 func (r *requestRules) authenticate(object *unstructured.Unstructured) {
 	spec := &istio.RequestAuthentication{}
 	read := written(object, spec)
-	if read.Invalid = decodeSpec(object, spec); read.Invalid != nil {
+	if read.Invalid = istioroute.DecodeSpec(object, spec); read.Invalid != nil {
 		read.Spec = &istio.RequestAuthentication{Selector: &istiotype.WorkloadSelector{MatchLabels: rawSelector(object)}}
 	}
 	if spec.TargetRef == nil && len(spec.TargetRefs) == 0 {

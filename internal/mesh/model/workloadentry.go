@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -21,7 +22,7 @@ type WorkloadEntries map[string][]*networking.WorkloadEntry
 func ReadWorkloadEntries(objects []*unstructured.Unstructured) WorkloadEntries {
 	all := WorkloadEntries{}
 	for _, object := range slices.SortedFunc(slices.Values(objects), olderFirst) {
-		if spec := new(networking.WorkloadEntry); decodeSpec(object, spec) == nil && spec.Address != "" {
+		if spec := new(networking.WorkloadEntry); istioroute.DecodeSpec(object, spec) == nil && spec.Address != "" {
 			spec.Labels = labels.Merge(spec.Labels, object.GetLabels())
 			all[object.GetNamespace()] = append(all[object.GetNamespace()], spec)
 		}
@@ -52,7 +53,7 @@ func (all WorkloadEntries) Behind(service *corev1.Service, port corev1.ServicePo
 // WorkloadEntryWarnings says what of a WorkloadEntry has no effect.
 func WorkloadEntryWarnings(object *unstructured.Unstructured) (warnings []string) {
 	var spec networking.WorkloadEntry
-	if err := decodeSpec(object, &spec); err != nil {
+	if err := istioroute.DecodeSpec(object, &spec); err != nil {
 		return []string{fmt.Sprintf("spec is not understood (%v), so it has no effect", err)}
 	}
 	if address, _ := netip.ParseAddr(spec.Address); !address.Is4() {
