@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -115,6 +116,24 @@ func ParseConfig(injector, mesh map[string]string) *Config {
 	maps.Copy(c.annotations, among.InjectedAnnotations)
 	maps.Copy(c.annotations, own.InjectedAnnotations)
 	return c
+}
+
+// A Parser is ParseConfig that remembers its last answer.
+type Parser struct{ last atomic.Pointer[parsed] }
+
+type parsed struct {
+	texts [3]string
+	*Config
+}
+
+// Parse is safe for concurrent use.
+func (p *Parser) Parse(injector, mesh map[string]string) *Config {
+	texts, last := [3]string{injector["config"], injector["values"], mesh["mesh"]}, p.last.Load()
+	if last == nil || last.texts != texts {
+		last = &parsed{texts, ParseConfig(injector, mesh)}
+		p.last.Store(last)
+	}
+	return last.Config
 }
 
 // defaults returns the values that stand in for a pod's annotations, under those names.

@@ -163,3 +163,13 @@ func dropNulls(object fields) {
 		}
 	}
 }
+
+// templateOf reads a pod or a template.
+func templateOf(object fields) (*corev1.PodTemplateSpec, error) {
+	template := &corev1.PodTemplateSpec{}
+	return template, utiljson.Unmarshal([]byte(encode(object)), template)
+}
+
+func fieldsOf(pod *corev1.Pod) (fields, error) {
+	return runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})
+}

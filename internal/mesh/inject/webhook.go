@@ -4,36 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // maxReview leaves room for the largest object that an API takes.
 const maxReview = 8 << 20
-
-// A Parser is ParseConfig that remembers its last answer.
-type Parser struct{ last atomic.Pointer[parsed] }
-
-type parsed struct {
-	texts [3]string
-	*Config
-}
-
-// Parse is safe for concurrent use.
-func (p *Parser) Parse(injector, mesh map[string]string) *Config {
-	texts, last := [3]string{injector["config"], injector["values"], mesh["mesh"]}, p.last.Load()
-	if last == nil || last.texts != texts {
-		last = &parsed{texts, ParseConfig(injector, mesh)}
-		p.last.Store(last)
-	}
-	return last.Config
-}
 
 // Webhooks returns those of the MutatingWebhookConfiguration. While the injector
 // is away, the pods that it would see are refused.
@@ -92,14 +71,4 @@ func answer(request *admissionv1.AdmissionRequest, response *admissionv1.Admissi
 	response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 	response.Patch, err = json.Marshal([]operation{{"add", "/metadata", metadata}, {"add", "/spec", spec}})
 	return err
-}
-
-// templateOf reads a pod or a template.
-func templateOf(object fields) (*corev1.PodTemplateSpec, error) {
-	template := &corev1.PodTemplateSpec{}
-	return template, utiljson.Unmarshal([]byte(encode(object)), template)
-}
-
-func fieldsOf(pod *corev1.Pod) (fields, error) {
-	return runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -83,6 +84,27 @@ func (e *endpoint) dial(ctx context.Context, host string, protocol route.Protoco
 		return nil, nil, fmt.Errorf("%w: TLS handshake with %s: %w", errConnect, e.Address, err)
 	}
 	return secured, socket, nil
+}
+
+// dialVia resolves the endpoint's address itself, so as to refuse a forbidden one.
+func (e *endpoint) dialVia(ctx context.Context) (net.Conn, error) {
+	host, text, err := net.SplitHostPort(e.Address)
+	port, portErr := strconv.ParseUint(text, 10, 16)
+	if err := errors.Join(err, portErr); err != nil {
+		return nil, err
+	}
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+	for _, address := range addresses {
+		to := netip.AddrPortFrom(address.Unmap(), uint16(port))
+		var conn net.Conn
+		if err = e.permit("", to.String(), nil); err == nil {
+			conn, err = e.via(ctx, to)
+		}
+		if err == nil {
+			return conn, nil
+		}
+	}
+	return nil, err
 }
 
 // permit sees the address that a name has led to, before it is dialled.

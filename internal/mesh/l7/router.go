@@ -2,11 +2,9 @@ package l7
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"cluster.local/proa/internal/mesh/route"
 )
@@ -52,25 +50,4 @@ func (r *Router) Serve(ctx context.Context, conn net.Conn, peer Peer) error {
 	c := r.listener.adopt(ctx, conn)
 	c.Peer = peer
 	return c.serve()
-}
-
-// dialVia resolves the endpoint's address itself, so as to refuse a forbidden one.
-func (e *endpoint) dialVia(ctx context.Context) (net.Conn, error) {
-	host, text, err := net.SplitHostPort(e.Address)
-	port, portErr := strconv.ParseUint(text, 10, 16)
-	if err := errors.Join(err, portErr); err != nil {
-		return nil, err
-	}
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
-	for _, address := range addresses {
-		to := netip.AddrPortFrom(address.Unmap(), uint16(port))
-		var conn net.Conn
-		if err = e.permit("", to.String(), nil); err == nil {
-			conn, err = e.via(ctx, to)
-		}
-		if err == nil {
-			return conn, nil
-		}
-	}
-	return nil, err
 }
