@@ -72,11 +72,15 @@ func (v *view) derive(inputs []input) xds.Change {
 		pods.Insert(names(typed[*corev1.Pod](v.pods.GetStore().List()))...)
 		services.Insert(names(typed[*corev1.Service](v.services.GetStore().List()))...)
 	}
+	refronted := sets.New[string]()
 	for name := range services {
 		if v.deriveFront(name) {
-			pods.Insert(names(indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, name.Namespace))...)
+			refronted.Insert(name.Namespace)
 		}
 		addresses.Insert(v.deriveService(name, change)...)
+	}
+	for namespace := range refronted {
+		pods.Insert(names(indexed[*corev1.Pod](v.pods, cache.NamespaceIndex, namespace))...)
 	}
 	for address := range addresses {
 		pods.Insert(v.deriveAddress(address, change)...)

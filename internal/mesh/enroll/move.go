@@ -86,7 +86,7 @@ func (n *Node) reconcile(ctx context.Context, s *sandbox) error {
 	if (s.dropped.Swap(false) || s.Gateway != model.IsGateway(pod)) && s.Stage == inside {
 		s.Stage = moving
 	}
-	if s.Stage == moving || n.wantedByCache(pod) != (s.Stage == inside) {
+	if s.Stage == moving || n.Wants(pod) != (s.Stage == inside) {
 		if pod, err = n.livePod(ctx, s); err != nil {
 			return err
 		}
@@ -123,7 +123,8 @@ func (n *Node) livePod(ctx context.Context, s *sandbox) (*corev1.Pod, error) {
 	return pod, err
 }
 
-func (n *Node) wantedByCache(pod *corev1.Pod) bool {
+// Wants reports whether a pod's labels, or its namespace's in the cache, put it in the ambient mesh.
+func (n *Node) Wants(pod *corev1.Pod) bool {
 	if ambient, said := model.PodChoice(pod); said {
 		return ambient
 	}

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"cluster.local/proa/internal/mesh/capture"
 	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/network/podnet"
@@ -31,9 +29,6 @@ func (n *Node) Pod(uid string) (podnet.Pod, bool) {
 	}
 	return podnet.Pod{}, false
 }
-
-// Wants reports whether a pod's labels, or its namespace's, put it in the ambient mesh.
-func (n *Node) Wants(pod *corev1.Pod) bool { return n.wantedByCache(pod) }
 
 // farewellTimeout is how long a proxy gets to connect and hear that it has no pods.
 const farewellTimeout = 3 * time.Second

@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/daemon"
+	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/zds"
 )
 
 const (
-	proxyRole   = "proxy"
-	metricsPort = 15020
+	proxyRole = "proxy"
 	// restartInterval is the least time between two starts of the proxy.
 	restartInterval = 500 * time.Millisecond
 )
@@ -109,7 +109,7 @@ func (s *supervisor) current() (int, error) {
 func (s *supervisor) start() (pid int, err error) {
 	dns, _ := s.cfg.DNS.MarshalText() // cannot fail
 	cmd := daemon.Command(proxyRole, "--node", s.cfg.NodeName, "--run-dir", s.cfg.RunDir, "--log-dir", s.cfg.LogDir,
-		"--dns", string(dns), "--metrics", netip.AddrPortFrom(s.cfg.ProbeSource, metricsPort).String())
+		"--dns", string(dns), "--metrics", netip.AddrPortFrom(s.cfg.ProbeSource, route.MetricsPort).String())
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}

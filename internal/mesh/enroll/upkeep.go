@@ -63,7 +63,7 @@ func (n *Node) outsiders() []netip.Addr {
 	for _, pod := range slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !model.IsWorkload(pod) }) {
 		for _, address := range endpoint.Parse(pod.Status.PodIP) {
 			others, shared := outside[address] // as it passes from one pod to the next
-			outside[address] = (others || !shared) && pod.Annotations[model.RedirectionAnnotation] == "" && !n.wantedByCache(pod) && !inject.Has(pod)
+			outside[address] = (others || !shared) && pod.Annotations[model.RedirectionAnnotation] == "" && !n.Wants(pod) && !inject.Has(pod)
 		}
 	}
 	found := []netip.Addr{}

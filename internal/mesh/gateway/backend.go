@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -146,12 +145,9 @@ func (w world) inMesh(pod *corev1.Pod) bool {
 
 func (c *compiler) workloadOf(pod *corev1.Pod) route.Workload {
 	workload := route.Workload{
-		Name: pod.Name, Namespace: pod.Namespace,
+		Name: model.OwnerName(pod), Namespace: pod.Namespace,
 		App:     cmp.Or(pod.Labels["app.kubernetes.io/name"], pod.Labels["app"]),
 		Version: cmp.Or(pod.Labels["app.kubernetes.io/version"], pod.Labels["version"]),
-	}
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		workload.Name = strings.TrimSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
 	}
 	if c.inMesh(pod) {
 		workload.Principal = c.mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName).String()

@@ -86,6 +86,7 @@ type compiler struct {
 	clusterAddresses func() map[netip.Addr]bool
 	peers            func() map[netip.Addr]route.Workload
 	security         func() *model.Policies
+	istioObjects     func() istioroute.World
 }
 
 func newCompiler(w world, settings Settings, now metav1.Time) *compiler {

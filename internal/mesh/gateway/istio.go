@@ -30,7 +30,7 @@ var istioResources = []schema.GroupVersionResource{
 func (c *compiler) readIstio() {
 	c.mesh = istioroute.ParseMeshConfig(cmp.Or(get[*corev1.ConfigMap](c.world, istioroute.RootNamespace, "istio"), &corev1.ConfigMap{}).Data["mesh"])
 	c.entryFronts, c.uses = map[types.NamespacedName][]*front{}, map[istioroute.Ref]*use{}
-	c.peers = sync.OnceValue(c.findPeers)
+	c.peers, c.istioObjects = sync.OnceValue(c.findPeers), sync.OnceValue(c.decodeIstio)
 	c.clusterAddresses = sync.OnceValue(func() map[netip.Addr]bool { return addressesOf(c.world) })
 	c.podsByNamespace = sync.OnceValue(func() map[string][]*corev1.Pod {
 		found := map[string][]*corev1.Pod{}
@@ -68,8 +68,10 @@ func (c *compiler) decorate(p *proxy) {
 	c.noteUsage(p.name(), istioroute.Extend(&p.config, self, c.istioWorld(p)))
 }
 
-func (c *compiler) istioWorld(p *proxy) istioroute.World {
-	return c.serving(p, istioroute.World{
+func (c *compiler) istioWorld(p *proxy) istioroute.World { return c.serving(p, c.istioObjects()) }
+
+func (c *compiler) decodeIstio() istioroute.World {
+	return istioroute.World{
 		Domain:           c.Domain,
 		Mesh:             c.mesh,
 		VirtualServices:  c.specs.virtualServices.of(c.listIstio(kinds.VirtualServices)),
@@ -83,7 +85,7 @@ func (c *compiler) istioWorld(p *proxy) istioroute.World {
 		Secret: func(namespace, name string) map[string][]byte {
 			return cmp.Or(get[*corev1.Secret](c.world, namespace, name), &corev1.Secret{}).Data
 		},
-	})
+	}
 }
 
 // serving returns the rules, such that the clusters that they use become the proxy's.

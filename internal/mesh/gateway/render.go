@@ -22,11 +22,10 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/waypoint"
 )
-
-const modeLabel = "istio.io/dataplane-mode"
 
 // objects are what runs a proxy.
 type objects struct {
@@ -152,10 +151,10 @@ func (c *compiler) renderDeployment(p *proxy) *appsv1.Deployment {
 	pod.Annotations["prometheus.io/scrape"], pod.Annotations["prometheus.io/port"], pod.Annotations["prometheus.io/path"] = "true", fmt.Sprint(route.MetricsPort), route.MetricsPath
 	// A gateway joins the mesh for its first backend there, by a rollout, and then stays.
 	running := cmp.Or(get[*appsv1.Deployment](c.world, p.Namespace, p.Name), &appsv1.Deployment{})
-	if p.isWaypoint() || p.meshed || running.Spec.Template.Labels[modeLabel] == "ambient" {
-		pod.Labels[modeLabel] = "ambient"
+	if p.isWaypoint() || p.meshed || running.Spec.Template.Labels[model.ModeLabel] == "ambient" {
+		pod.Labels[model.ModeLabel] = "ambient"
 	} else {
-		pod.Labels[modeLabel] = cmp.Or(pod.Labels[modeLabel], "none")
+		pod.Labels[model.ModeLabel] = cmp.Or(pod.Labels[model.ModeLabel], "none")
 	}
 	pod.Labels["sidecar.istio.io/inject"] = "false"
 	if !p.isWaypoint() {

@@ -22,6 +22,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/mesh/kinds"
+	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/waypoint"
 )
 
@@ -114,15 +115,9 @@ func matters(before, after loop.Object) bool {
 	switch after := after.(type) {
 	case *corev1.Pod:
 		return !maps.Equal(before.GetLabels(), after.Labels) || !slices.Equal(before.(*corev1.Pod).Status.PodIPs, after.Status.PodIPs) ||
-			serving(before.(*corev1.Pod)) != serving(after)
+			model.Serving(before.(*corev1.Pod)) != model.Serving(after)
 	case *appsv1.Deployment:
 		return before.GetLabels()[waypoint.ManagedLabel] != "" || after.Labels[waypoint.ManagedLabel] != ""
 	}
 	return true
-}
-
-func serving(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -20,11 +20,7 @@ import (
 	"cluster.local/proa/internal/mesh/waypoint"
 )
 
-const (
-	// handoverPort is where the node proxy hands a waypoint its connections, on the pod's loopback address.
-	handoverPort = 15088
-	passthrough  = "passthrough"
-)
+const passthrough = "passthrough"
 
 // A front is a Service or a ServiceEntry's host behind a waypoint, and the routes on each of its ports.
 type front struct {
@@ -162,7 +158,7 @@ func (t *translator) attachToFront(r anyRoute, f *front, ref gatewayv1.ParentRef
 // renderWaypoint gives a waypoint a chain for each port of its Services, and for
 // each of its pods. It closes a connection to anything else.
 func (c *compiler) renderWaypoint(p *proxy) {
-	socket := route.Listener{Address: "127.0.0.1", Port: handoverPort, ProxyProtocol: true, TrustDomain: c.mesh.Domain()}
+	socket := route.Listener{Address: "127.0.0.1", Port: route.HandoverPort, ProxyProtocol: true, TrustDomain: c.mesh.Domain()}
 	for _, f := range p.fronts {
 		for _, port := range f.Spec.Ports {
 			if isTCP(port) {

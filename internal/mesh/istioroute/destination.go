@@ -43,7 +43,7 @@ func (c *compiler) rulesFor(service route.Service) (found []destinationRule) {
 		var bestFit int
 		for _, rule := range c.ruled[namespace] {
 			host, dr, selector := rule.host, rule.object, rule.object.Spec.GetWorkloadSelector()
-			if !covers(host, service.Host) || !c.sees(namespace, dr.Spec.GetExportTo()) ||
+			if !route.Covers(host, service.Host) || !c.sees(namespace, dr.Spec.GetExportTo()) ||
 				selector != nil && (namespace != c.proxy.Namespace || !selects(selector.GetMatchLabels(), c.proxy.Labels)) {
 				continue
 			}

@@ -113,9 +113,9 @@ func (c *compiler) sharedHosts(s gatewayServer, vs virtualService) []string {
 func intersect(ours, theirs []string) (shared []string) {
 	for _, a := range ours {
 		for _, b := range theirs {
-			if covers(a, b) {
+			if route.Covers(a, b) {
 				shared = append(shared, b)
-			} else if covers(b, a) {
+			} else if route.Covers(b, a) {
 				shared = append(shared, a)
 			}
 		}

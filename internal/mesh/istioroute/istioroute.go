@@ -7,7 +7,6 @@
 package istioroute
 
 import (
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -16,10 +15,11 @@ import (
 	telemetry "istio.io/api/telemetry/v1alpha1"
 
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/mesh/wire"
 )
 
 // RootNamespace holds what applies to the whole mesh.
-const RootNamespace = "istio-system"
+const RootNamespace = wire.RootNamespace
 
 // World is Istio's objects, oldest first, and the way to the cluster's others.
 type World struct {
@@ -123,19 +123,11 @@ func (w World) qualify(host, namespace string) string {
 	return host + "." + namespace + ".svc." + w.Domain
 }
 
-// covers reports whether every host that name stands for is one that pattern does.
-func covers(pattern, name string) bool {
-	suffix, wild := strings.CutPrefix(pattern, "*")
-	return pattern == name || wild && strings.HasSuffix(name, suffix)
-}
-
 // closeness ranks the patterns that cover one name. It is even and above zero, which leaves room to break a tie.
 func closeness(pattern string) int { return 2 * (1 + len(strings.TrimPrefix(pattern, "*"))) }
 
 func (c *compiler) sees(namespace string, exportTo []string) bool {
-	return len(exportTo) == 0 || slices.ContainsFunc(exportTo, func(to string) bool {
-		return to == "*" || to == c.proxy.Namespace || to == "." && namespace == c.proxy.Namespace
-	})
+	return route.Exported(exportTo, namespace, c.proxy.Namespace)
 }
 
 func selects(selector, labels map[string]string) bool {

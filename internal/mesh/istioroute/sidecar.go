@@ -96,7 +96,7 @@ func (w World) Mentions() func(host string) (named, covered bool) {
 	}
 	wild := slices.DeleteFunc(hosts.UnsortedList(), func(host string) bool { return !strings.HasPrefix(host, "*") })
 	return func(host string) (bool, bool) {
-		return hosts.Has(host), slices.ContainsFunc(wild, func(pattern string) bool { return covers(pattern, host) })
+		return hosts.Has(host), slices.ContainsFunc(wild, func(pattern string) bool { return route.Covers(pattern, host) })
 	}
 }
 

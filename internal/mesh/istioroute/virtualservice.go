@@ -65,7 +65,7 @@ func (c *compiler) routeService(chain *route.Chain, service route.Service) {
 	var best virtualService
 	var bestFit int
 	for _, vs := range c.routed {
-		if service.Host == "" || !covers(vs.host, service.Host) {
+		if service.Host == "" || !route.Covers(vs.host, service.Host) {
 			continue
 		}
 		fit := closeness(vs.host)
@@ -170,7 +170,7 @@ func (c *compiler) httpRules(vs virtualService, at place) (rules []route.Rule) {
 
 func (c *compiler) delegated(to *networking.Delegate, outer route.Match, at place, namespace string) (rules []route.Rule) {
 	for _, vs := range c.VirtualServices {
-		exported := len(vs.Spec.GetExportTo()) == 0 || vs.Namespace == namespace || slices.Contains(vs.Spec.GetExportTo(), "*") || slices.Contains(vs.Spec.GetExportTo(), namespace)
+		exported := vs.Namespace == namespace || route.Exported(vs.Spec.GetExportTo(), vs.Namespace, namespace)
 		if vs.Name != to.GetName() || vs.Namespace != cmp.Or(to.GetNamespace(), namespace) || len(vs.Spec.GetHosts()) > 0 || vs.Invalid != nil || !exported {
 			continue
 		}

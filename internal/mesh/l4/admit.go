@@ -10,6 +10,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/authz"
 	"cluster.local/proa/internal/mesh/capture"
+	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -68,7 +69,7 @@ func (p *pod) place(f *flow) error {
 		if f.service == nil {
 			f.service = d.serviceAt(p.described, to.Port())
 		}
-		if to.Port() == capture.PlaintextPort || to.Port() == capture.HBONEPort || to.Port() == waypointPort && p.described.Serves != nil {
+		if to.Port() == capture.PlaintextPort || to.Port() == capture.HBONEPort || to.Port() == route.HandoverPort && p.described.Serves != nil {
 			return errOwnPort
 		}
 		return nil

@@ -15,6 +15,7 @@ type directory struct {
 	addresses map[string]*workloadpb.Address
 	workloads index[netip.Addr, *workloadpb.Workload]
 	services  index[netip.Addr, *workloadpb.Service]
+	named     index[serviceName, *workloadpb.Service] // the same Services
 	backends  index[servicePort, backend]
 	entries   index[netip.Addr, *workloadpb.Service]
 	hosts     index[string, *workloadpb.Service]       // the same entries
@@ -23,6 +24,8 @@ type directory struct {
 	policies map[string]*securitypb.Authorization
 	ambient  index[string, *securitypb.Authorization] // those that need no mention, by namespace; "" is all
 }
+
+type serviceName struct{ namespace, name string }
 
 type servicePort struct {
 	service string // NAMESPACE/HOSTNAME
@@ -59,6 +62,7 @@ func newDirectory() *directory {
 		addresses: map[string]*workloadpb.Address{},
 		workloads: index[netip.Addr, *workloadpb.Workload]{},
 		services:  index[netip.Addr, *workloadpb.Service]{},
+		named:     index[serviceName, *workloadpb.Service]{},
 		backends:  index[servicePort, backend]{},
 		entries:   index[netip.Addr, *workloadpb.Service]{},
 		hosts:     index[string, *workloadpb.Service]{},
@@ -102,6 +106,8 @@ func (d *directory) indexAddress(resource *workloadpb.Address, present bool) {
 			prefix, _ := netip.ParsePrefix(text) // an invalid one contains nothing
 			d.ranges.set(prefix, service, present)
 		}
+	} else if len(service.GetAddresses()) > 0 {
+		d.named.set(serviceName{service.Namespace, service.Name}, service, present)
 	}
 	for _, network := range resource.GetService().GetAddresses() {
 		if address, ok := netip.AddrFromSlice(network.Address); ok {

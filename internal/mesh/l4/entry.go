@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -29,8 +30,7 @@ func sees(from *workloadpb.Workload, s *workloadpb.Service) bool {
 	if from.GetRole() != workloadpb.Role_APPLICATION && passesBy(from, s) {
 		return false
 	}
-	to := s.Entry.ExportTo
-	return len(to) == 0 || slices.Contains(to, "*") || slices.Contains(to, from.GetNamespace()) || s.Namespace == from.GetNamespace() && slices.Contains(to, ".")
+	return route.Exported(s.Entry.ExportTo, s.Namespace, from.GetNamespace())
 }
 
 // passesBy reports whether a gateway or a waypoint reaches an entry's host as

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"strings"
 
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
 )
@@ -121,7 +122,9 @@ func (p *pod) lookUp(ctx context.Context, address string) (netip.AddrPort, error
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	found := p.proxy.serviceAddress(host, p.Namespace)
+	p.proxy.mu.RLock()
+	found := p.proxy.directory.serviceAddress(host, p.Namespace)
+	p.proxy.mu.RUnlock()
 	if !found.IsValid() {
 		all, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
 		if err != nil {
@@ -132,14 +135,15 @@ func (p *pod) lookUp(ctx context.Context, address string) (netip.AddrPort, error
 	return netip.ParseAddrPort(net.JoinHostPort(found.String(), port))
 }
 
-func (p *proxy) serviceAddress(host, namespace string) netip.Addr {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	for address := range p.directory.services {
-		s := p.directory.services.latest(address)
-		if short := s.Name + "." + s.Namespace; host == s.Hostname || host == short || host == short+".svc" || host == s.Name && namespace == s.Namespace {
-			return address
-		}
+// serviceAddress is invalid unless the host is one by which the namespace knows a Service.
+func (d *directory) serviceAddress(host, namespace string) (address netip.Addr) {
+	name, rest, qualified := strings.Cut(host, ".")
+	if qualified {
+		namespace, _, _ = strings.Cut(rest, ".")
 	}
-	return netip.Addr{}
+	s := d.named.latest(serviceName{namespace, name})
+	if s != nil && (!qualified || rest == namespace || rest == namespace+".svc" || host == s.Hostname) {
+		address, _ = netip.AddrFromSlice(s.Addresses[0].Address)
+	}
+	return address
 }

@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"cluster.local/proa/internal/mesh/wire"
 	"cluster.local/proa/internal/mesh/wire/workloadpb"
+	"cluster.local/proa/internal/mesh/xds"
 )
 
 func TestBackendsAreRankedByRegionZoneAndNode(t *testing.T) {
@@ -39,5 +41,23 @@ func TestBackendsAreRankedByRegionZoneAndNode(t *testing.T) {
 		if got := strings.Join(slices.Sorted(maps.Keys(seen)), " "); got != c.want {
 			t.Errorf("%v among %s: got %s, want %s", c.scopes, c.places, got, c.want)
 		}
+	}
+}
+
+func TestAServiceIsFoundByItsNames(t *testing.T) {
+	d, key := newDirectory(), xds.Key{Type: wire.AddressType, Name: "web"}
+	web := &workloadpb.Service{Name: "web", Namespace: "shop", Hostname: "web.shop.svc.cluster.local", Addresses: []*workloadpb.NetworkAddress{{Address: []byte{10, 96, 0, 9}}}}
+	d.apply(xds.Change{key: &workloadpb.Address{Type: &workloadpb.Address_Service{Service: web}}})
+	for host, want := range map[string]bool{"web.shop": true, "web.shop.svc": true, web.Hostname: true, "web": false, "web.bank": false, "web.shop.example": false} {
+		if got := d.serviceAddress(host, "bank"); got.IsValid() != want {
+			t.Errorf("%s, from another namespace: got %v", host, got)
+		}
+	}
+	if got := d.serviceAddress("web", "shop"); got.String() != "10.96.0.9" {
+		t.Errorf("from its own namespace: got %v", got)
+	}
+	d.apply(xds.Change{key: nil})
+	if got := d.serviceAddress("web", "shop"); got.IsValid() {
+		t.Errorf("once it has gone: got %v", got)
 	}
 }

@@ -5,12 +5,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+
+	"cluster.local/proa/internal/mesh/route"
 )
 
 const (
-	// waypointPort is where a waypoint's process listens, on its pod's loopback.
-	waypointPort = 15088
-
 	proxySignature = "\r\n\r\n\x00\r\nQUIT\n"
 	proxyTCP4      = "\x21\x11" // version 2, a relayed connection, TCP over IPv4
 	identityTLV    = 0xd0
@@ -19,7 +18,7 @@ const (
 // dialWaypoint connects to the pod's waypoint process, and tells it whose
 // connection follows.
 func (p *pod) dialWaypoint(f *flow) (*net.TCPConn, error) {
-	conn, err := p.ns.dialAs(f.ctx, loopback, netip.AddrPortFrom(loopback, waypointPort))
+	conn, err := p.ns.dialAs(f.ctx, loopback, netip.AddrPortFrom(loopback, route.HandoverPort))
 	if err != nil {
 		return nil, err
 	}

@@ -82,9 +82,10 @@ func distribution(out io.Writer, name string, r *Registry, all []*series[request
 	}
 }
 
+var escape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
 func (l *Labels) text(tcp bool, dropped []string) string {
 	var pairs []string
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	add := func(name, value string) {
 		if !slices.Contains(dropped, name) {
 			pairs = append(pairs, name+`="`+escape.Replace(cmp.Or(value, "unknown"))+`"`)

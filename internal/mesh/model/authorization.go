@@ -20,7 +20,7 @@ const dryRunAnnotation = "istio.io/dry-run"
 type authorization struct {
 	policy   *securitypb.Authorization  // nil if it is for waypoints and gateways
 	spec     *istio.AuthorizationPolicy // as it is enforced on requests
-	reach    map[string][]attachment    // by namespace; "" is all
+	selector labels.Set                 // empty for all of its namespace, or of the mesh
 	targets  []target                   // whose waypoint must not be skipped
 	warnings []string
 }
@@ -36,10 +36,7 @@ func AuthorizationWarnings(object *unstructured.Unstructured) []string {
 }
 
 func compileAuthorization(object *unstructured.Unstructured, mesh istioroute.MeshConfig) *authorization {
-	a := &authorization{
-		policy: &securitypb.Authorization{Name: object.GetName(), Namespace: object.GetNamespace()},
-		reach:  map[string][]attachment{},
-	}
+	a := &authorization{policy: &securitypb.Authorization{Name: object.GetName(), Namespace: object.GetNamespace()}}
 	if text, ok := object.GetAnnotations()[dryRunAnnotation]; ok {
 		var err error
 		if a.policy.DryRun, err = strconv.ParseBool(text); err != nil {
@@ -53,11 +50,7 @@ func compileAuthorization(object *unstructured.Unstructured, mesh istioroute.Mes
 		a.targets = readableTargets[*istio.AuthorizationPolicy](object)
 		return a
 	}
-	targets := spec.TargetRefs
-	if spec.TargetRef != nil {
-		targets = append(targets, spec.TargetRef)
-	}
-	switch {
+	switch targets := istioroute.Targets(&spec); {
 	case len(targets) > 0 && spec.Selector != nil:
 		a.warn("spec has both a selector and targetRefs, so every connection to the pods that it selects is refused")
 		a.denyAll(spec.Selector.MatchLabels)
@@ -86,15 +79,10 @@ func (a *authorization) denyAll(selector labels.Set) {
 }
 
 func (a *authorization) selectPods(selector labels.Set) {
-	namespace := a.policy.Namespace
-	if namespace == RootNamespace {
-		namespace = ""
-	}
 	switch {
 	case len(selector) > 0:
-		a.policy.Scope = securitypb.Scope_WORKLOAD_SELECTOR
-		a.reach[namespace] = append(a.reach[namespace], attachment{selector: selector})
-	case namespace == "":
+		a.policy.Scope, a.selector = securitypb.Scope_WORKLOAD_SELECTOR, selector
+	case a.policy.Namespace == RootNamespace:
 		a.policy.Scope = securitypb.Scope_GLOBAL
 	default:
 		a.policy.Scope = securitypb.Scope_NAMESPACE

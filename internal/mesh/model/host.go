@@ -16,6 +16,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/podstate"
 )
 
 // A Host is one host of a ServiceEntry.
@@ -140,14 +141,18 @@ func (h *Host) Endpoints(port *networking.ServicePort) (found []route.Endpoint) 
 
 // ExportedTo reports whether a namespace sees the host.
 func (h *Host) ExportedTo(namespace string) bool {
-	to := h.Spec.ExportTo
-	return len(to) == 0 || slices.Contains(to, "*") || slices.Contains(to, namespace) || namespace == h.Entry.GetNamespace() && slices.Contains(to, ".")
+	return route.Exported(h.Spec.ExportTo, h.Entry.GetNamespace(), namespace)
+}
+
+// Serving reports whether a pod is ready, and is not being deleted.
+func Serving(pod *corev1.Pod) bool {
+	_, ready := podstate.ReadySince(pod)
+	return ready && pod.DeletionTimestamp == nil
 }
 
 func readyPods(selector map[string]string, pods []*corev1.Pod) (found []*networking.WorkloadEntry) {
-	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
 	for _, pod := range pods {
-		if selects(selector, pod) && pod.DeletionTimestamp == nil && pod.Status.PodIP != "" && slices.ContainsFunc(pod.Status.Conditions, ready) {
+		if selects(selector, pod) && pod.Status.PodIP != "" && Serving(pod) {
 			found = append(found, &networking.WorkloadEntry{Address: pod.Status.PodIP, Labels: pod.Labels})
 		}
 	}

@@ -93,6 +93,9 @@ func fence(pod *corev1.Pod, around Surroundings, policies *Policies) *workloadpb
 	}
 	admit(around.Passage)
 	for _, front := range around.Fronts {
+		if !front.Guarded && !f.AllPorts {
+			continue
+		}
 		ports := servedPorts(pod, front.Service, around.Services[ServiceKey(pod.Namespace, front.Service.Name, policies.domain)])
 		if len(ports) > 0 {
 			admit(front.Passage)

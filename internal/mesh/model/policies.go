@@ -20,7 +20,7 @@ type Policies struct {
 
 	domain   string
 	mesh     istioroute.MeshConfig
-	attached map[string][]attachment // by the namespace they reach; "" is all
+	attached map[string][]attachment // by namespace; those of the root reach all
 	targeted map[target]bool
 	peers    peerModes
 	requests requestRules
@@ -62,12 +62,8 @@ func NewPolicies(all Written, domain string) *Policies {
 			continue
 		}
 		p.requests.authorizations = append(p.requests.authorizations, written(object, compiled.spec))
-		key := p.add(compiled.policy)
-		for namespace, attachments := range compiled.reach {
-			for _, a := range attachments {
-				a.policy = key
-				p.attached[namespace] = append(p.attached[namespace], a)
-			}
+		if key := p.add(compiled.policy); len(compiled.selector) > 0 {
+			p.attached[object.GetNamespace()] = append(p.attached[object.GetNamespace()], attachment{key, compiled.selector})
 		}
 	}
 	p.peers = newPeerModes(all.Peers, p.add)
@@ -83,7 +79,7 @@ func (p *Policies) add(policy *securitypb.Authorization) (key string) {
 // selecting returns the keys of the selector-scoped policies of a pod.
 func (p *Policies) selecting(pod *corev1.Pod) []string {
 	var keys []string
-	for _, a := range slices.Concat(p.attached[""], p.attached[pod.Namespace]) {
+	for _, a := range slices.Concat(p.attached[RootNamespace], p.attached[pod.Namespace]) {
 		if selects(a.selector, pod) {
 			keys = append(keys, a.policy)
 		}

@@ -69,9 +69,9 @@ func IsGateway(pod *corev1.Pod) bool {
 	return pod.Labels[waypoint.ManagedLabel] == waypoint.ManagedGateway || inject.IsGateway(pod)
 }
 
-// ownerName returns the name by which metrics know a pod and its replicas.
-func ownerName(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOf(pod); owner != nil {
+// OwnerName returns the name by which metrics know a pod and its replicas.
+func OwnerName(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		return strings.TrimSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
 	}
 	return pod.Name
@@ -92,8 +92,8 @@ func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloa
 		Waypoint:              around.Passage.address(policies.domain),
 		Fence:                 fence(pod, around, policies),
 		RequestPolicy:         policies.requests.policyFor(pod),
-		WorkloadName:          ownerName(pod),
-		CanonicalName:         cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"], ownerName(pod)),
+		WorkloadName:          OwnerName(pod),
+		CanonicalName:         cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"], OwnerName(pod)),
 		CanonicalRevision:     cmp.Or(pod.Labels["service.istio.io/canonical-revision"], pod.Labels["app.kubernetes.io/version"], pod.Labels["version"], "latest"),
 	}
 	if workload.RequestPolicy != nil {

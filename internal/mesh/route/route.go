@@ -17,6 +17,9 @@ const (
 	HealthPath = "/healthz/ready"
 )
 
+// HandoverPort is where the node proxy hands a waypoint its connections, on the pod's loopback address.
+const HandoverPort = 15088
+
 // Config is everything that one gateway or waypoint does.
 type Config struct {
 	// Version is opaque. The health port repeats it once the Config is in force.

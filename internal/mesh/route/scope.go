@@ -35,11 +35,18 @@ type ScopeRange struct {
 
 // Has reports whether a host of a namespace is known, or any under its wildcard. Port 0 is any.
 func (s *Scope) Has(namespace, host string, port uint16) bool {
-	under := func(pattern, name string) bool {
-		suffix, wild := strings.CutPrefix(pattern, "*")
-		return pattern == name || wild && strings.HasSuffix(name, suffix)
-	}
 	return !s.Restricted || slices.ContainsFunc(s.Hosts, func(h ScopeHost) bool {
-		return (h.Namespace == "*" || h.Namespace == namespace) && (under(h.Host, host) || under(host, h.Host)) && (h.Port == 0 || port == 0 || h.Port == port)
+		return (h.Namespace == "*" || h.Namespace == namespace) && (Covers(h.Host, host) || Covers(host, h.Host)) && (h.Port == 0 || port == 0 || h.Port == port)
 	})
+}
+
+// Covers reports whether every host that name stands for is one that pattern does.
+func Covers(pattern, name string) bool {
+	suffix, wild := strings.CutPrefix(pattern, "*")
+	return pattern == name || wild && strings.HasSuffix(name, suffix)
+}
+
+// Exported reports whether a namespace sees an object of another, or of its own, by that object's exportTo.
+func Exported(exportTo []string, from, to string) bool {
+	return len(exportTo) == 0 || slices.ContainsFunc(exportTo, func(name string) bool { return name == "*" || name == to || name == "." && from == to })
 }
