@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -33,10 +34,21 @@ type Target struct {
 	Exec func(ctx context.Context, command []string) error
 }
 
-// Hook runs a postStart or preStop hook.
+// A statusError is an HTTP answer that fails a probe.
+type statusError int
+
+func (code statusError) Error() string {
+	return fmt.Sprintf("HTTP probe failed with statuscode: %d", int(code))
+}
+
+// Hook runs a postStart or preStop hook. As in Kubernetes, any answer to an HTTP one will do.
 func (t Target) Hook(ctx context.Context, hook *corev1.LifecycleHandler) error {
 	if hook.Sleep == nil {
-		return t.check(ctx, corev1.ProbeHandler{Exec: hook.Exec, HTTPGet: hook.HTTPGet, TCPSocket: hook.TCPSocket})
+		err := t.check(ctx, corev1.ProbeHandler{Exec: hook.Exec, HTTPGet: hook.HTTPGet, TCPSocket: hook.TCPSocket})
+		if _, answered := errors.AsType[statusError](err); answered {
+			return nil
+		}
+		return err
 	}
 	if !await.Pause(ctx, time.Duration(hook.Sleep.Seconds)*time.Second) {
 		return ctx.Err()
@@ -105,7 +117,7 @@ func (t Target) get(ctx context.Context, get *corev1.HTTPGetAction) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("HTTP probe failed with statuscode: %d", response.StatusCode)
+		return statusError(response.StatusCode)
 	}
 	return nil
 }
