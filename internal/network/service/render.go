@@ -13,9 +13,6 @@ import (
 	"cluster.local/proa/internal/network/nft"
 )
 
-// otherProxy labels a Service that some other proxy implements.
-const otherProxy = "service.kubernetes.io/service-proxy-name"
-
 // A frontend is what a client connects to. With no protocol, it stands for every
 // port of its address that has no frontend of its own.
 type frontend struct {
@@ -37,9 +34,6 @@ type routes map[frontend]*route
 
 // render returns the frontends of one Service.
 func render(cfg Config, here endpoint.Place, service *corev1.Service, from []*discoveryv1.EndpointSlice) routes {
-	if _, foreign := service.Labels[otherProxy]; foreign {
-		return nil
-	}
 	spec, rendered := &service.Spec, routes{}
 	for _, clusterIP := range endpoint.ClusterIPs(service) {
 		family, from := nft.FamilyOf(clusterIP), endpoint.OfFamily(from, clusterIP)

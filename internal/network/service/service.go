@@ -17,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -28,6 +29,9 @@ import (
 
 // retryDelay is the pause before a rewrite that failed is tried again.
 const retryDelay = time.Second
+
+// otherProxy labels a Service that some other proxy implements, health checks and all.
+const otherProxy = "service.kubernetes.io/service-proxy-name"
 
 // Config describes the node that Services are made to work on. Each list has one
 // entry for each IP family, in the same order.
@@ -168,7 +172,7 @@ func (p *Proxy) render(names []cache.ObjectName) routes {
 	for _, name := range names {
 		var wanted routes
 		var check healthCheck
-		if service, err := p.services.Lister().Services(name.Namespace).Get(name.Name); err == nil {
+		if service, err := p.services.Lister().Services(name.Namespace).Get(name.Name); err == nil && !metav1.HasLabel(service.ObjectMeta, otherProxy) {
 			from := p.slices.Of(name)
 			wanted, check = render(p.cfg, p.here, service, from), renderHealth(p.here.Node, service, from)
 		}

@@ -115,6 +115,27 @@ func TestChangesMoveNewConnectionsAndUDPFlowsOnly(t *testing.T) {
 	nettest.Expect(t, nettest.Exchange(stream, "still here"), "still here")
 }
 
+func TestAnotherProxysServiceIsLeftAlone(t *testing.T) {
+	node := nettest.NewNode(t)
+	server := node.AddPod(t, "ns", "server")
+	server.Serve(t, 8080)
+	foreign, own := nettest.Service("ns", "web", webIP), nettest.Service("ns", "own", "10.96.1.2")
+	foreign.Labels = map[string]string{otherProxy: "other"}
+	foreign.Spec.Type, foreign.Spec.HealthCheckNodePort = corev1.ServiceTypeLoadBalancer, 30001
+	own.Spec.Type, own.Spec.HealthCheckNodePort = corev1.ServiceTypeLoadBalancer, 30002
+	start(t, fake.NewSimpleClientset(foreign, own, nettest.Slice("ns", "web", server.Address)))
+	nettest.Await(t, "open", func() string {
+		conn, err := node.Dial("tcp", node.At(30002))
+		if err != nil {
+			return err.Error()
+		}
+		conn.Close()
+		return "open"
+	})
+	nettest.Expect(t, node.Ask("tcp", node.At(30001)), refused)
+	nettest.Expect(t, node.Ask("tcp", web), refused)
+}
+
 func TestAFrontendPassesBetweenServicesInEitherOrder(t *testing.T) {
 	f := frontend{Target: nft.Target{Address: netip.MustParseAddrPort(web)}}
 	before, after := &route{sticky: 1}, &route{sticky: 2}
