@@ -38,15 +38,19 @@ func dashed(address netip.Addr) string { return dashes.Replace(address.String())
 
 // members come in random order, which spreads the clients that take the first.
 func (z *zone) members(service *corev1.Service) []member {
-	var found []member
-	for _, slice := range z.slices.Of(cache.MetaObjectToName(service)) {
+	found := membersIn(service, z.slices.Of(cache.MetaObjectToName(service))...)
+	rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
+	return found
+}
+
+func membersIn(service *corev1.Service, from ...*discoveryv1.EndpointSlice) (found []member) {
+	for _, slice := range from {
 		for _, e := range slice.Endpoints {
 			if address, ok := endpoint.Address(e); ok && (endpoint.Ready(e) || service.Spec.PublishNotReadyAddresses) {
 				found = append(found, member{e.Hostname, address, slice})
 			}
 		}
 	}
-	rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
 	return found
 }
 
@@ -128,11 +132,12 @@ func (z *zone) pointers(address netip.Addr) (records []dns.RR) {
 	}
 	holders, _ := z.slices.Informer.GetIndexer().ByIndex(byAddress, address.String())
 	for _, holder := range holders {
-		service, ok := z.service(endpoint.ServiceOf(holder.(*discoveryv1.EndpointSlice)))
-		if !ok {
+		slice := holder.(*discoveryv1.EndpointSlice)
+		service, ok := z.service(endpoint.ServiceOf(slice))
+		if !ok || slice.AddressType == discoveryv1.AddressTypeFQDN {
 			continue
 		}
-		for _, m := range z.members(service) {
+		for _, m := range membersIn(service, slice) {
 			if m.address == address {
 				names = append(names, m.hostname()+"."+z.serviceName(service))
 			}
