@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -192,13 +191,7 @@ func (g Group) OOMKilled() bool {
 		file = "memory.events"
 	}
 	events, _ := os.ReadFile(path.Join(g.dir("memory"), file))
-	for line := range strings.Lines(string(events)) {
-		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); ok {
-			n, _ := strconv.Atoi(count)
-			return n > 0
-		}
-	}
-	return false
+	return counters(events).get("oom_kill ") > 0
 }
 
 // write sends each value to a control file in a call of its own.
