@@ -94,6 +94,27 @@ func TestTheNetworkHeals(t *testing.T) {
 	c.await(client.Host, family(4).web(), greeting)
 }
 
+func TestRoutesAreMendedAfterABurstOfChanges(t *testing.T) {
+	c := newCluster(t)
+	client, server := c.addPod(0, "ns", "client", nil), c.addPod(1, "ns", "server", nil)
+	nettest.Must(t, client.node.Do(func() error {
+		busy := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "busy"}}
+		err := errors.Join(netlink.LinkAdd(busy), netlink.LinkSetUp(busy))
+		for i := 0; err == nil && i < 3000; i++ {
+			_, to, _ := net.ParseCIDR(fmt.Sprintf("fd99:%x::/64", i))
+			err = netlink.RouteAdd(&netlink.Route{Dst: to, LinkIndex: busy.Index})
+		}
+		return errors.Join(err, netlink.LinkDel(busy)) // which tells of them all at once
+	}))
+	for range 3 {
+		nettest.Must(t, client.node.Do(func() error {
+			_, to, _ := net.ParseCIDR(server.node.Config.PodCIDRs[0].String())
+			return netlink.RouteDel(&netlink.Route{Dst: to})
+		}))
+		c.await(client.Host, server.At(8080), "server sees "+client.Address.String())
+	}
+}
+
 func TestRemoveLeavesNothing(t *testing.T) {
 	lan := nettest.NewLAN(t)
 	c := &cluster{LAN: lan, t: t}

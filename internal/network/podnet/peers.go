@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -58,6 +59,8 @@ type Router struct {
 	changed *changes.Set[bool]
 	ready   chan struct{}
 	log     *slog.Logger
+
+	following atomic.Bool // the kernel's changes of routes
 }
 
 // NewRouter registers the informer that Run reads.
@@ -78,10 +81,10 @@ func (r *Router) Run(ctx context.Context) error {
 	if !cache.WaitFor(ctx, "", r.nodes.HasSyncedChecker()) {
 		return nil
 	}
-	for first, following := true, false; ; first = false {
+	for first := true; ; first = false {
 		peers := r.peers()
-		if len(peers) > 0 && !following {
-			following = r.followUplink(ctx)
+		if len(peers) > 0 && !r.following.Load() {
+			r.followUplink(ctx)
 		}
 		var retry <-chan time.Time
 		if err := r.sync(peers); err != nil {
@@ -101,21 +104,27 @@ func (r *Router) Run(ctx context.Context) error {
 }
 
 // followUplink notices a link that comes up again, having lost its routes.
-func (r *Router) followUplink(ctx context.Context) bool {
+// A burst of changes that overflows the socket ends the subscription, and Run then makes another.
+func (r *Router) followUplink(ctx context.Context) {
+	ctx, unsubscribe := context.WithCancel(ctx)
 	updates := make(chan netlink.RouteUpdate, 16)
 	if err := netlink.RouteSubscribe(updates, ctx.Done()); err != nil {
+		unsubscribe()
 		r.log.Warn("routes that the kernel drops will not be noticed", "err", err)
-		return false
+		return
 	}
+	r.following.Store(true)
 	go func() {
+		defer unsubscribe()
 		for update := range updates {
 			connected := update.Type == unix.RTM_NEWROUTE && update.Protocol == unix.RTPROT_KERNEL && update.Table == unix.RT_TABLE_MAIN
 			if connected || update.Type == unix.RTM_DELROUTE && update.Protocol == peerRoutes {
 				r.Repair()
 			}
 		}
+		r.following.Store(false)
+		r.Repair()
 	}()
-	return true
 }
 
 // peers leaves out any range that is not another's share of the cluster's, and those that the cloud routes.
