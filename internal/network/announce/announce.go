@@ -90,7 +90,7 @@ func (a *Announcer) follow(ctx context.Context) bool {
 	changes.Watch(addresses, func(*networkingv1.IPAddress) { a.changed.Add(true) })
 	changes.WatchPart(nodes, func(node *corev1.Node) labels.Set { return node.Labels }, func() { a.changed.Add(true) })
 	changes.Watch(a.slices.Informer, func(slice *discoveryv1.EndpointSlice) {
-		if service := a.service(endpoint.ServiceOf(slice)); service != nil && service.Spec.HealthCheckNodePort != 0 {
+		if service := a.service(endpoint.ServiceOf(slice)); service != nil && followsEndpoints(service) {
 			a.changed.Add(true)
 		}
 	})

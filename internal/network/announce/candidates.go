@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/balancer"
 	"cluster.local/proa/internal/network/endpoint"
@@ -15,30 +16,39 @@ import (
 // candidacy returns a node's standing for an address, and the links on which it
 // stands. The empty name is the link that it would choose itself.
 func candidacy(self string, record balancer.Record, service *corev1.Service, from []*discoveryv1.EndpointSlice, nodes []*corev1.Node) (s standing, links []string) {
-	var serving endpoint.Candidates
+	serving := map[string]bool{} // by node
 	for _, port := range service.Spec.Ports {
-		serving = append(serving, endpoint.For(endpoint.OfFamily(from, record.Address), port).Usable()...)
+		for _, e := range endpoint.For(endpoint.OfFamily(from, record.Address), port).Usable() {
+			serving[ptr.Deref(e.NodeName, "")] = true
+		}
 	}
 	// Each address ranks the nodes in its own order, which spreads the addresses.
 	score := func(node string) uint64 {
 		sum := sha256.Sum256([]byte(record.Address.String() + " " + node))
 		return binary.BigEndian.Uint64(sum[:])
 	}
+	own := score(self)
 	for _, node := range nodes {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		idle := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(serving.On(node.Name)) == 0
+		idle := followsEndpoints(service) && !serving[node.Name]
 		if excluded || idle || len(node.Spec.PodCIDRs) == 0 { // a simulated node has no range
 			continue
 		}
 		if offered := linksOf(node, record.Announcements); node.Name == self {
 			links = offered
 		} else if len(offered) > 0 {
-			if s.rivals ^= score(node.Name); score(node.Name) < score(self) {
+			theirs := score(node.Name)
+			if s.rivals ^= theirs; theirs < own {
 				s.rank++
 			}
 		}
 	}
 	return s, links
+}
+
+// followsEndpoints tells whether only a node with an endpoint may hold a Service's addresses.
+func followsEndpoints(service *corev1.Service) bool {
+	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 }
 
 func linksOf(node *corev1.Node, announcements []balancer.Announcement) (links []string) {
