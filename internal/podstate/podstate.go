@@ -32,6 +32,15 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// Over tells whether nothing of the pod runs, or ever will. One that was deleted
+// before it reached a node has nobody to give it a final phase.
+func Over(pod *corev1.Pod) bool {
+	return Finished(pod) || pod.DeletionTimestamp != nil && pod.Spec.NodeName == ""
+}
+
+// Placed tells whether the pod has a node, and has not finished there.
+func Placed(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !Finished(pod) }
+
 // WithCondition returns a copy of the pod that has the condition.
 func WithCondition(pod *corev1.Pod, c corev1.PodCondition, now time.Time) *corev1.Pod {
 	changed := pod.DeepCopy()

@@ -12,6 +12,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/looptest"
+	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
 )
 
@@ -24,7 +25,7 @@ type peers struct {
 }
 
 func (p peers) wanted(node string) bool {
-	return slices.ContainsFunc(looptest.List[*corev1.Pod](p.World), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node && wants(pod) })
+	return slices.ContainsFunc(looptest.List[*corev1.Pod](p.World), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node && podstate.Placed(pod) })
 }
 
 func (p peers) step() {

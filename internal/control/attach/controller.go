@@ -24,7 +24,10 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/control/byclaim"
+	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
 )
@@ -33,11 +36,10 @@ const (
 	// nameAnnotation holds the volume's unique name, which its attachment must outlive.
 	nameAnnotation = "proa/volume"
 	byVolume       = "attach: volume"
-	byClaim        = "attach: claim"
 )
 
 type controller struct {
-	pods, volumes, attachments cache.Indexer
+	pods, volumes, attachments cache.SharedIndexInformer
 	claims                     corelisters.PersistentVolumeClaimLister
 	nodes                      corelisters.NodeLister
 	drivers                    storagelisters.CSIDriverLister
@@ -51,18 +53,18 @@ func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
 	core, store := shared.Core().V1(), shared.Storage().V1()
 	pods, volumes, attachments := core.Pods().Informer(), core.PersistentVolumes().Informer(), store.VolumeAttachments().Informer()
 	c := &controller{
-		pods: pods.GetIndexer(), volumes: volumes.GetIndexer(), attachments: attachments.GetIndexer(),
+		pods: pods, volumes: volumes, attachments: attachments,
 		claims: core.PersistentVolumeClaims().Lister(), nodes: core.Nodes().Lister(), drivers: store.CSIDrivers().Lister(),
 	}
 	err := errors.Join(
-		pods.AddIndexers(cache.Indexers{byVolume: index(inlineNames), byClaim: index(claimKeys)}),
-		volumes.AddIndexers(cache.Indexers{byVolume: index(volumeNames)}),
-		attachments.AddIndexers(cache.Indexers{byVolume: index(attachmentNames)}))
+		owner.AddIndex(pods, byVolume, inlineNames), byclaim.Index(pods),
+		owner.AddIndex(volumes, byVolume, volumeNames),
+		owner.AddIndex(attachments, byVolume, attachmentNames), bynode.IndexAttachments(attachments))
 	return loop.Controller{
 		Name: "attachdetach-controller",
 		Watches: []loop.Watch{
 			loop.OnChange(pods, func(before, after *corev1.Pod) bool {
-				return before.UID != after.UID || wants(before) != wants(after)
+				return before.UID != after.UID || podstate.Placed(before) != podstate.Placed(after)
 			}, func(pod *corev1.Pod) []loop.Key { return keys(c.namesOfPod(pod)) }),
 			loop.On(core.PersistentVolumeClaims().Informer(), func(claim *corev1.PersistentVolumeClaim) []loop.Key { return keys(c.namesOf(claim.Spec.VolumeName)) }),
 			loop.On(volumes, func(volume *corev1.PersistentVolume) []loop.Key { return keys(volumeNames(volume)) }),
@@ -74,7 +76,7 @@ func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
 					!slices.Equal(before.Status.VolumesAttached, after.Status.VolumesAttached)
 			}, func(node *corev1.Node) []loop.Key { return keys(c.namesOfNode(node)) }),
 			loop.On(store.CSIDrivers().Informer(), func(*storagev1.CSIDriver) []loop.Key {
-				return keys(append(c.volumes.ListIndexFuncValues(byVolume), c.pods.ListIndexFuncValues(byVolume)...))
+				return keys(append(volumes.GetIndexer().ListIndexFuncValues(byVolume), pods.GetIndexer().ListIndexFuncValues(byVolume)...))
 			}),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
@@ -83,31 +85,19 @@ func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
 	}, err
 }
 
-func index[T loop.Object](values func(T) []string) cache.IndexFunc {
-	return func(obj any) ([]string, error) { return values(obj.(T)), nil }
+// find returns the objects that concern a volume, in order of name.
+func find[T loop.Object](informer cache.SharedIndexInformer, volume string) []T {
+	return byName(owner.Lookup[T](informer, byVolume, volume))
 }
 
-func find[T loop.Object](indexer cache.Indexer, index, value string) (found []T) {
-	items, _ := indexer.ByIndex(index, value) // fails only for an unknown index
-	for _, item := range items {
-		found = append(found, item.(T))
-	}
-	slices.SortFunc(found, func(a, b T) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return found
+func byName[T loop.Object](objects []T) []T {
+	slices.SortFunc(objects, func(a, b T) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	return objects
 }
 
 func keys(names []string) (found []loop.Key) {
 	for _, name := range names {
 		found = append(found, loop.Key{Name: name})
-	}
-	return found
-}
-
-func wants(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !podstate.Finished(pod) }
-
-func claimKeys(pod *corev1.Pod) (found []string) {
-	for _, name := range storage.ClaimNames(pod) {
-		found = append(found, pod.Namespace+"/"+name)
 	}
 	return found
 }
@@ -149,8 +139,8 @@ func attachmentNames(a *storagev1.VolumeAttachment) []string {
 }
 
 func (c *controller) namesOf(volumeName string) []string {
-	if volume, ok, _ := c.volumes.GetByKey(volumeName); ok {
-		return volumeNames(volume.(*corev1.PersistentVolume))
+	if volume, ok := owner.Get[*corev1.PersistentVolume](c.volumes, loop.Key{Name: volumeName}); ok {
+		return volumeNames(volume)
 	}
 	return nil
 }
@@ -166,10 +156,8 @@ func (c *controller) namesOfPod(pod *corev1.Pod) []string {
 }
 
 func (c *controller) namesOfNode(node *corev1.Node) (names []string) {
-	for _, item := range c.attachments.List() {
-		if a := item.(*storagev1.VolumeAttachment); a.Spec.NodeName == node.Name {
-			names = append(names, attachmentNames(a)...)
-		}
+	for _, a := range bynode.Attachments(c.attachments, node.Name) {
+		names = append(names, attachmentNames(a)...)
 	}
 	for _, name := range node.Status.VolumesInUse { // which a node says as soon as it waits for one
 		names = append(names, string(name))
@@ -179,27 +167,27 @@ func (c *controller) namesOfNode(node *corev1.Node) (names []string) {
 
 // observe gathers all that concerns one volume.
 func (c *controller) observe(name string) view {
-	v := view{name: corev1.UniqueVolumeName(name), attachments: find[*storagev1.VolumeAttachment](c.attachments, byVolume, name), node: func(name string) *corev1.Node {
+	v := view{name: corev1.UniqueVolumeName(name), attachments: find[*storagev1.VolumeAttachment](c.attachments, name), node: func(name string) *corev1.Node {
 		node, _ := c.nodes.Get(name) // nil if there is none
 		return node
 	}}
 	use := func(pod *corev1.Pod, volume *corev1.PersistentVolume, source storagev1.VolumeAttachmentSource) {
 		driver, _ := c.drivers.Get(volume.Spec.CSI.Driver)
-		if wants(pod) && storage.NeedsAttaching(volume.Spec.CSI.Driver, driver) {
+		if podstate.Placed(pod) && storage.NeedsAttaching(volume.Spec.CSI.Driver, driver) {
 			v.uses = append(v.uses, usage{pod, volume, source})
 		}
 	}
-	for _, stored := range find[*corev1.PersistentVolume](c.volumes, byVolume, name) {
-		v.attachments = append(v.attachments, find[*storagev1.VolumeAttachment](c.attachments, byVolume, stored.Name)...)
+	for _, stored := range find[*corev1.PersistentVolume](c.volumes, name) {
+		v.attachments = append(v.attachments, find[*storagev1.VolumeAttachment](c.attachments, stored.Name)...)
 		ref := cmp.Or(stored.Spec.ClaimRef, &corev1.ObjectReference{})
 		if claim, err := c.claims.PersistentVolumeClaims(ref.Namespace).Get(ref.Name); err == nil && storage.BoundTo(claim, stored) {
 			volume, _ := storage.Translate(stored) // as it was for the index
-			for _, pod := range find[*corev1.Pod](c.pods, byClaim, ref.Namespace+"/"+ref.Name) {
+			for _, pod := range byName(byclaim.Pods(c.pods, claim)) {
 				use(pod, volume, storagev1.VolumeAttachmentSource{PersistentVolumeName: &stored.Name})
 			}
 		}
 	}
-	for _, pod := range find[*corev1.Pod](c.pods, byVolume, name) {
+	for _, pod := range find[*corev1.Pod](c.pods, name) {
 		for _, volume := range inlineVolumes(pod) {
 			if slices.Contains(volumeNames(volume), name) {
 				use(pod, volume, storagev1.VolumeAttachmentSource{InlineVolumeSpec: &volume.Spec})

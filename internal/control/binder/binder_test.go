@@ -61,7 +61,7 @@ func TestNoVolumeGetsTwoClaimsAndNoneIsWasted(t *testing.T) {
 			return Volumes(shared, func(context.Context, string, string) (*corev1.PersistentVolumeClaim, error) {
 				t.Error("a volume was checked for release, though no claim was deleted")
 				return nil, context.Canceled
-			}), nil
+			})
 		})
 }
 

@@ -16,10 +16,14 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/storage"
 )
 
-const source = "persistentvolume-controller"
+const (
+	source     = "persistentvolume-controller"
+	byClaimUID = "binder: claim"
+)
 
 // Claims returns the controller that finds each claim a volume.
 func Claims(shared informers.SharedInformerFactory) loop.Controller {
@@ -71,24 +75,25 @@ func Claims(shared informers.SharedInformerFactory) loop.Controller {
 type ClaimReader func(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
 
 // Volumes returns the controller that keeps each volume in step with its claim.
-func Volumes(shared informers.SharedInformerFactory, read ClaimReader) loop.Controller {
+func Volumes(shared informers.SharedInformerFactory, read ClaimReader) (loop.Controller, error) {
 	core := shared.Core().V1()
 	claims, volumes := core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister()
+	stored := core.PersistentVolumes().Informer()
+	err := owner.AddIndex(stored, byClaimUID, func(volume *corev1.PersistentVolume) []string {
+		if ref := volume.Spec.ClaimRef; ref != nil {
+			return []string{string(ref.UID)}
+		}
+		return nil
+	})
 	return loop.Controller{
 		Name: source,
 		Watches: []loop.Watch{
-			loop.On(core.PersistentVolumes().Informer(), loop.Self[*corev1.PersistentVolume]),
-			loop.OnEach(core.PersistentVolumeClaims().Informer(), func(before, after *corev1.PersistentVolumeClaim) (keys []loop.Key) {
-				if before != nil && after != nil && before.UID == after.UID && before.Spec.VolumeName == after.Spec.VolumeName {
-					return nil
-				}
-				all, _ := volumes.List(labels.Everything()) // a cache does not fail
-				for _, volume := range all {
-					for _, claim := range []*corev1.PersistentVolumeClaim{before, after} {
-						if claim != nil && volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID {
-							keys = append(keys, loop.Self(volume)...)
-						}
-					}
+			loop.On(stored, loop.Self[*corev1.PersistentVolume]),
+			loop.OnChange(core.PersistentVolumeClaims().Informer(), func(before, after *corev1.PersistentVolumeClaim) bool {
+				return before.UID != after.UID || before.Spec.VolumeName != after.Spec.VolumeName
+			}, func(claim *corev1.PersistentVolumeClaim) (keys []loop.Key) {
+				for _, volume := range owner.Lookup[*corev1.PersistentVolume](stored, byClaimUID, string(claim.UID)) {
+					keys = append(keys, loop.Self(volume)...)
 				}
 				return keys
 			}),
@@ -116,5 +121,5 @@ func Volumes(shared informers.SharedInformerFactory, read ClaimReader) loop.Cont
 			}
 			return planVolume(volume, nil), nil
 		},
-	}
+	}, err
 }

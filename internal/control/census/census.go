@@ -133,6 +133,7 @@ func (c *Census) scan(ctx context.Context, used []schema.GroupResource, informer
 	c.watchesMu.Lock()
 	defer c.watchesMu.Unlock()
 	c.covered = sets.New(used...)
+	defined := c.defined()
 	for _, name := range used {
 		if name.Resource == "events" {
 			continue // many, short-lived, and owned by nothing
@@ -143,7 +144,7 @@ func (c *Census) scan(ctx context.Context, used []schema.GroupResource, informer
 			delete(c.watches, name)
 			c.forget(name)
 		}
-		if (i >= 0) != c.defined(name) && (i < 0 || served[i].custom()) {
+		if (i >= 0) != defined.Has(name) && (i < 0 || served[i].custom()) {
 			err = fmt.Errorf("discovery and the definition of %s disagree", name) // one of them lags
 		}
 		if i >= 0 && c.watches[name] == nil {

@@ -6,7 +6,6 @@
 package census
 
 import (
-	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -153,7 +152,11 @@ func (g *Graph) find(resource schema.GroupResource) (items []Item) {
 	return items
 }
 
-// defined tells whether a CustomResourceDefinition stands behind the resource.
-func (g *Graph) defined(resource schema.GroupResource) bool {
-	return slices.ContainsFunc(g.find(definitions), func(crd Item) bool { return crd.Name == resource.String() })
+// defined returns the resources behind which a CustomResourceDefinition stands.
+func (g *Graph) defined() sets.Set[schema.GroupResource] {
+	resources := sets.New[schema.GroupResource]()
+	for _, crd := range g.find(definitions) {
+		resources.Insert(schema.ParseGroupResource(crd.Name))
+	}
+	return resources
 }

@@ -100,9 +100,8 @@ func (s *stock) disksOn(node string) disks {
 				found.addAll(s.disksOf(pod))
 			}
 		}
-		attachments, _ := s.attachments.List(labels.Everything())
-		for _, a := range attachments {
-			if name := a.Spec.Source.PersistentVolumeName; a.Spec.NodeName == node && name != nil {
+		for _, a := range bynode.Attachments(s.attachments, node) {
+			if name := a.Spec.Source.PersistentVolumeName; name != nil {
 				found.add(s.volumes.Get(*name))
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	helpers "k8s.io/component-helpers/storage/volume"
 
+	"cluster.local/proa/internal/control/byclaim"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/podstate"
@@ -106,11 +107,7 @@ func (o *order) add(claim *corev1.PersistentVolumeClaim) string {
 }
 
 func (s *stock) inUse(claim *corev1.PersistentVolumeClaim) bool {
-	users, _ := s.pods.GetIndexer().ByIndex(byClaim, keyOf(claim)) // fails only for an unknown index
-	return s.placed[keyOf(claim)] != "" || slices.ContainsFunc(users, func(obj any) bool {
-		pod := obj.(*corev1.Pod)
-		return pod.Spec.NodeName != "" && !podstate.Finished(pod)
-	})
+	return s.placed[keyOf(claim)] != "" || slices.ContainsFunc(byclaim.Pods(s.pods, claim), podstate.Placed)
 }
 
 // Refusal implements scheduler.Order.

@@ -17,13 +17,12 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/control/byclaim"
 	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/scheduler"
 	"cluster.local/proa/internal/storage"
 )
-
-const byClaim = "claimfit: claim"
 
 // A Supplier serves the pods that have claims, or volumes of a driver.
 type Supplier struct {
@@ -38,7 +37,7 @@ type Supplier struct {
 	drivers     storagelisters.CSIDriverLister
 	csiNodes    storagelisters.CSINodeLister
 	capacities  storagelisters.CSIStorageCapacityLister
-	attachments storagelisters.VolumeAttachmentLister
+	attachments cache.SharedIndexInformer
 }
 
 // New returns a supplier that watches nothing yet.
@@ -52,30 +51,16 @@ func (s *Supplier) Watches(changed func() []loop.Key) ([]loop.Watch, error) {
 	core, store := s.shared.Core().V1(), s.shared.Storage().V1()
 	s.pods, s.nodes, s.claims, s.volumes = core.Pods().Informer(), core.Nodes().Lister(), core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister()
 	s.classes, s.drivers, s.csiNodes = store.StorageClasses().Lister(), store.CSIDrivers().Lister(), store.CSINodes().Lister()
-	s.capacities, s.attachments = store.CSIStorageCapacities().Lister(), store.VolumeAttachments().Lister()
-	err := bynode.Index(s.pods)
-	if _, done := s.pods.GetIndexer().GetIndexers()[byClaim]; !done {
-		err = errors.Join(err, s.pods.AddIndexers(cache.Indexers{byClaim: func(obj any) (keys []string, _ error) {
-			pod := obj.(*corev1.Pod)
-			for _, name := range storage.ClaimNames(pod) {
-				keys = append(keys, pod.Namespace+"/"+name)
-			}
-			return keys, nil
-		}}))
-	}
+	s.capacities, s.attachments = store.CSIStorageCapacities().Lister(), store.VolumeAttachments().Informer()
 	return []loop.Watch{
-		watch[*corev1.PersistentVolumeClaim](core.PersistentVolumeClaims().Informer(), changed),
-		watch[*corev1.PersistentVolume](core.PersistentVolumes().Informer(), changed),
-		watch[*storagev1.StorageClass](store.StorageClasses().Informer(), changed),
-		watch[*storagev1.CSIDriver](store.CSIDrivers().Informer(), changed),
-		watch[*storagev1.CSINode](store.CSINodes().Informer(), changed),
-		watch[*storagev1.CSIStorageCapacity](store.CSIStorageCapacities().Informer(), changed),
-		watch[*storagev1.VolumeAttachment](store.VolumeAttachments().Informer(), changed),
-	}, err
-}
-
-func watch[T loop.Object](informer cache.SharedIndexInformer, changed func() []loop.Key) loop.Watch {
-	return loop.OnEach(informer, func(_, _ T) []loop.Key { return changed() })
+		loop.OnAny[*corev1.PersistentVolumeClaim](core.PersistentVolumeClaims().Informer(), changed),
+		loop.OnAny[*corev1.PersistentVolume](core.PersistentVolumes().Informer(), changed),
+		loop.OnAny[*storagev1.StorageClass](store.StorageClasses().Informer(), changed),
+		loop.OnAny[*storagev1.CSIDriver](store.CSIDrivers().Informer(), changed),
+		loop.OnAny[*storagev1.CSINode](store.CSINodes().Informer(), changed),
+		loop.OnAny[*storagev1.CSIStorageCapacity](store.CSIStorageCapacities().Informer(), changed),
+		loop.OnAny[*storagev1.VolumeAttachment](s.attachments, changed),
+	}, errors.Join(bynode.Index(s.pods), byclaim.Index(s.pods), bynode.IndexAttachments(s.attachments))
 }
 
 // Open implements scheduler.Supplier.

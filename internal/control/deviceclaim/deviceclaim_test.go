@@ -34,7 +34,7 @@ func firstFit(shared informers.SharedInformerFactory) (loop.Controller, error) {
 	all := func() []loop.Key { return []loop.Key{{Name: "pods"}} }
 	watches, err := s.Watches(all)
 	return loop.Controller{
-		Watches: append(watches, onAny[*corev1.Pod](pods.Informer(), all)),
+		Watches: append(watches, loop.OnAny[*corev1.Pod](pods.Informer(), all)),
 		Plan: func(ctx context.Context, pass loop.Pass) (actions []loop.Action, err error) {
 			queue, err := pods.Lister().List(labels.Everything())
 			slices.SortFunc(queue, func(a, b *corev1.Pod) int { return cmp.Compare(a.Name, b.Name) })

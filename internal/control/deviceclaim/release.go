@@ -28,7 +28,9 @@ func Release(shared informers.SharedInformerFactory, livePod PodGetter) loop.Con
 		Name: controllerName,
 		Watches: []loop.Watch{
 			loop.On(claims.Informer(), loop.Self[*claim]),
-			loop.OnChange(pods.Informer(), func(before, after *corev1.Pod) bool { return before.UID != after.UID || over(before) != over(after) }, claimsOf),
+			loop.OnChange(pods.Informer(), func(before, after *corev1.Pod) bool {
+				return before.UID != after.UID || podstate.Over(before) != podstate.Over(after)
+			}, claimsOf),
 		},
 		Plan: func(ctx context.Context, pass loop.Pass) ([]loop.Action, error) {
 			c, err := claimLister.ResourceClaims(pass.Key.Namespace).Get(pass.Key.Name)
@@ -42,14 +44,14 @@ func Release(shared informers.SharedInformerFactory, livePod PodGetter) loop.Con
 				if err != nil || pod.UID != uid { // the cache may not have it yet
 					if pod, err = livePod(ctx, c.Namespace, name); err != nil && !apierrors.IsNotFound(err) {
 						failure = err
-					} else if err == nil && pod.UID == uid && !over(pod) {
+					} else if err == nil && pod.UID == uid && !podstate.Over(pod) {
 						failure = loop.ErrStale // should the cache miss its whole life, no event would come
 					}
 				}
-				return err != nil || pod.UID != uid || over(pod)
+				return err != nil || pod.UID != uid || podstate.Over(pod)
 			}, func() bool {
 				all, _ := neighbours.List(labels.Everything()) // a cache does not fail
-				return slices.ContainsFunc(all, func(pod *corev1.Pod) bool { return !over(pod) && slices.Contains(claimsOf(pod), pass.Key) })
+				return slices.ContainsFunc(all, func(pod *corev1.Pod) bool { return !podstate.Over(pod) && slices.Contains(claimsOf(pod), pass.Key) })
 			})
 			if failure != nil {
 				return nil, failure
@@ -57,11 +59,6 @@ func Release(shared informers.SharedInformerFactory, livePod PodGetter) loop.Con
 			return actions, nil
 		},
 	}
-}
-
-// over tells that nothing of a pod runs, or ever will.
-func over(pod *corev1.Pod) bool {
-	return podstate.Finished(pod) || pod.DeletionTimestamp != nil && pod.Spec.NodeName == ""
 }
 
 // planRelease takes one step at a time. A claim without the finalizer was
@@ -86,9 +83,7 @@ func planRelease(c *claim, isOver func(pod string, uid types.UID) bool, wanted f
 			return []loop.Action{loop.Delete(c)}
 		}
 	case c.Status.Allocation == nil && protected(c) && (deleted || !wanted()):
-		c = c.DeepCopy()
-		c.Finalizers = slices.DeleteFunc(c.Finalizers, func(f string) bool { return f == resourcev1.Finalizer })
-		return []loop.Action{loop.SetMetadata(c)}
+		return []loop.Action{loop.RemoveFinalizer(c, resourcev1.Finalizer)}
 	}
 	return nil
 }

@@ -44,10 +44,10 @@ func (s *Supplier) Serves(pod *corev1.Pod) bool { return HasClaims(pod) || len(e
 func (s *Supplier) Watches(changed func() []loop.Key) ([]loop.Watch, error) {
 	s.selectors = cel.NewCache(compiledSelectors, cel.Features{EnableConsumableCapacity: true})
 	return []loop.Watch{
-		onAny[*claim](s.api.ResourceClaims().Informer(), changed),
-		onAny[*resourcev1.ResourceSlice](s.api.ResourceSlices().Informer(), changed),
-		onAny[*resourcev1.DeviceClass](s.api.DeviceClasses().Informer(), changed),
-		onAny[*resourcev1.DeviceTaintRule](s.api.DeviceTaintRules().Informer(), changed),
+		loop.OnAny[*claim](s.api.ResourceClaims().Informer(), changed),
+		loop.OnAny[*resourcev1.ResourceSlice](s.api.ResourceSlices().Informer(), changed),
+		loop.OnAny[*resourcev1.DeviceClass](s.api.DeviceClasses().Informer(), changed),
+		loop.OnAny[*resourcev1.DeviceTaintRule](s.api.DeviceTaintRules().Informer(), changed),
 	}, nil
 }
 

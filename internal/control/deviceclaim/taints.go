@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/utils/ptr"
 
@@ -34,9 +33,9 @@ func Taints(shared informers.SharedInformerFactory) loop.Controller {
 	return loop.Controller{
 		Name: "device-taint-eviction-controller",
 		Watches: []loop.Watch{
-			onAny[*claim](api.ResourceClaims().Informer(), all),
-			onAny[*resourcev1.ResourceSlice](api.ResourceSlices().Informer(), all),
-			onAny[*resourcev1.DeviceTaintRule](api.DeviceTaintRules().Informer(), all),
+			loop.OnAny[*claim](api.ResourceClaims().Informer(), all),
+			loop.OnAny[*resourcev1.ResourceSlice](api.ResourceSlices().Informer(), all),
+			loop.OnAny[*resourcev1.DeviceTaintRule](api.DeviceTaintRules().Informer(), all),
 			loop.On(pods.Informer(), func(pod *corev1.Pod) []loop.Key {
 				if !HasClaims(pod) && pod.Status.ExtendedResourceClaimStatus == nil {
 					return nil
@@ -56,10 +55,6 @@ func Taints(shared informers.SharedInformerFactory) loop.Controller {
 			return append(planEvictions(users{claims, pods.Lister()}, own, rules, pass.Now), rest), nil
 		},
 	}
-}
-
-func onAny[T loop.Object](informer cache.SharedIndexInformer, keys func() []loop.Key) loop.Watch {
-	return loop.OnEach(informer, func(_, _ T) []loop.Key { return keys() })
 }
 
 type device struct{ driver, pool, name string }

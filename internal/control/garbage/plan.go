@@ -74,7 +74,5 @@ func awaitsDependents(item census.Item) bool {
 }
 
 func release(owner census.Item, finalizer string) []loop.Action {
-	changed := owner.DeepCopy()
-	changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(f string) bool { return f == finalizer })
-	return []loop.Action{loop.SetMetadata(changed).In(owner.Resource)}
+	return []loop.Action{loop.RemoveFinalizer(owner.PartialObjectMetadata, finalizer).In(owner.Resource)}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/podstate"
 )
 
 // Tracked tells whether a pod is held until its Job has counted it.
@@ -23,9 +24,7 @@ func track(pod *corev1.Pod) loop.Action {
 }
 
 func untrack(pod *corev1.Pod) loop.Action {
-	changed := pod.DeepCopy()
-	changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(f string) bool { return f == batchv1.JobTrackingFinalizer })
-	return loop.SetMetadata(changed)
+	return loop.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
 }
 
 func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }
@@ -33,7 +32,7 @@ func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucc
 // lost tells whether a pod counts as failed. One that is being deleted does so
 // at once, unless the Job waits to see how it ends.
 func (r *run) lost(pod *corev1.Pod) bool {
-	return !succeeded(pod) && (ended(pod) || pod.DeletionTimestamp != nil && !r.awaitsEnds())
+	return !succeeded(pod) && (podstate.Over(pod) || pod.DeletionTimestamp != nil && !r.awaitsEnds())
 }
 
 func (r *run) awaitsEnds() bool {

@@ -70,7 +70,7 @@ func newRun(job *batchv1.Job, pods []*corev1.Pod, now time.Time) *run {
 		switch {
 		case workload.Active(pod):
 			r.active = append(r.active, pod)
-		case !ended(pod):
+		case !podstate.Over(pod):
 			terminating++
 		}
 		if workload.Ready(pod) {
@@ -85,12 +85,6 @@ func newRun(job *batchv1.Job, pods []*corev1.Pod, now time.Time) *run {
 	}
 	r.failures, r.busy = r.lastFailures(), r.busyIndexes()
 	return r
-}
-
-// ended tells whether a pod will never run again. One that was deleted before it
-// reached a node has nobody to give it a final phase.
-func ended(pod *corev1.Pod) bool {
-	return podstate.Finished(pod) || pod.DeletionTimestamp != nil && pod.Spec.NodeName == ""
 }
 
 func managed(job *batchv1.Job) bool {

@@ -10,6 +10,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/workload"
+	"cluster.local/proa/internal/podstate"
 )
 
 // scale brings the number of active pods to what the Job should have now.
@@ -94,7 +95,7 @@ func (r *run) start(n int, lastSuccess func() time.Time) (actions []loop.Action)
 func (r *run) busyIndexes() map[int]bool {
 	busy := map[int]bool{}
 	for _, pod := range r.pods {
-		if index, open := r.openIndex(pod); open && (workload.Active(pod) || r.awaitsEnds() && !ended(pod)) {
+		if index, open := r.openIndex(pod); open && (workload.Active(pod) || r.awaitsEnds() && !podstate.Over(pod)) {
 			busy[index] = true
 		}
 	}

@@ -2,6 +2,7 @@ package loop
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ type Object interface {
 // A Verb says what an Action does.
 type Verb string
 
-// The verbs, each made by the function of the same name.
+// The verbs, each made by a function below.
 const (
 	VerbCreate      Verb = "Create"
 	VerbUpdate      Verb = "Update"
@@ -75,6 +76,13 @@ func UpdateStatus(obj Object) Action {
 
 // SetMetadata stores obj's owner references and finalizers, and nothing else.
 func SetMetadata(obj Object) Action { return Action{Verb: VerbSetMetadata, Object: obj} }
+
+// RemoveFinalizer takes a finalizer off an observed object.
+func RemoveFinalizer(obj Object, finalizer string) Action {
+	changed := obj.DeepCopyObject().(Object)
+	changed.SetFinalizers(slices.DeleteFunc(changed.GetFinalizers(), func(f string) bool { return f == finalizer }))
+	return SetMetadata(changed)
+}
 
 // Delete deletes an observed object.
 func Delete(obj Object) Action { return Action{Verb: VerbDelete, Object: obj} }

@@ -44,6 +44,11 @@ func On[T Object](informer cache.SharedIndexInformer, keys func(T) []Key) Watch 
 	return OnChange(informer, func(_, _ T) bool { return true }, keys)
 }
 
+// OnAny plans the same keys whichever object changes.
+func OnAny[T Object](informer cache.SharedIndexInformer, keys func() []Key) Watch {
+	return OnEach(informer, func(_, _ T) []Key { return keys() })
+}
+
 // OnChange is On for a controller that only some updates concern.
 func OnChange[T Object](informer cache.SharedIndexInformer, matters func(before, after T) bool, keys func(T) []Key) Watch {
 	w := OnEach[T](informer, nil)

@@ -8,6 +8,7 @@ import (
 )
 
 // AddIndex gives an informer an index, unless another controller already has.
+// Controllers start side by side, so it avoids GetIndexers, which takes no lock.
 func AddIndex[T metav1.Object](informer cache.SharedIndexInformer, name string, values func(T) []string) error {
 	err := informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) { return values(item.(T)), nil }})
 	if _, absent := informer.GetIndexer().IndexKeys(name, ""); absent == nil {

@@ -43,7 +43,7 @@ func Claims(shared informers.SharedInformerFactory, client kubernetes.Interface)
 			}) {
 				return nil, err
 			}
-			return release(claim, finalizer), nil
+			return []loop.Action{loop.RemoveFinalizer(claim, finalizer)}, nil
 		},
 	}
 }
@@ -61,7 +61,7 @@ func Volumes(shared informers.SharedInformerFactory) loop.Controller {
 			if err != nil || !held(volume, finalizer) || volume.Status.Phase == corev1.VolumeBound {
 				return nil, nil
 			}
-			return release(volume, finalizer), nil
+			return []loop.Action{loop.RemoveFinalizer(volume, finalizer)}, nil
 		},
 	}
 }
@@ -104,7 +104,7 @@ func AttributesClasses(shared informers.SharedInformerFactory) loop.Controller {
 				slices.ContainsFunc(allVolumes, func(v *corev1.PersistentVolume) bool { return slices.Contains(ofVolume(v), pass.Key) }) {
 				return nil, nil
 			}
-			return release(class, finalizer), nil
+			return []loop.Action{loop.RemoveFinalizer(class, finalizer)}, nil
 		},
 	}
 }
@@ -124,10 +124,4 @@ func holds(pod *corev1.Pod) bool {
 
 func held(obj loop.Object, finalizer string) bool {
 	return obj.GetDeletionTimestamp() != nil && slices.Contains(obj.GetFinalizers(), finalizer)
-}
-
-func release(obj loop.Object, finalizer string) []loop.Action {
-	changed := obj.DeepCopyObject().(loop.Object)
-	changed.SetFinalizers(slices.DeleteFunc(changed.GetFinalizers(), func(f string) bool { return f == finalizer }))
-	return []loop.Action{loop.SetMetadata(changed)}
 }

@@ -82,7 +82,5 @@ func planRemoval(volume *corev1.PersistentVolume) []loop.Action {
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != "" && !doomed(volume):
 		return nil // it was deleted before its claim
 	}
-	updated := volume.DeepCopy()
-	updated.Finalizers = slices.DeleteFunc(updated.Finalizers, func(f string) bool { return f == finalizer })
-	return []loop.Action{loop.SetMetadata(updated)}
+	return []loop.Action{loop.RemoveFinalizer(volume, finalizer)}
 }

@@ -86,7 +86,7 @@ func (s *scheduler) note(node string, more news) []loop.Key {
 }
 
 func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
-	holds := func(pod *corev1.Pod) bool { return pod != nil && pod.Spec.NodeName != "" && !podstate.Finished(pod) }
+	holds := func(pod *corev1.Pod) bool { return pod != nil && podstate.Placed(pod) }
 	switch {
 	case !holds(before) && holds(after):
 		return s.note(after.Spec.NodeName, news{arrivals: 1})

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -108,7 +109,7 @@ func (p planner) turn(pod *corev1.Pod) int {
 
 // choose returns the best host, or else the names of the nodes by their reason for refusing.
 func (p planner) choose(c *candidate) (chosen *host, refused map[string][]string) {
-	if h := p.host(c.Status.NominatedNodeName); h != nil && len(c.refusals(h)) == 0 {
+	if h := p.host(cmp.Or(pinnedTo(c.Pod), c.Status.NominatedNodeName)); h != nil && len(c.refusals(h)) == 0 {
 		return h, nil
 	}
 	fitting, first, enough := make([]*host, 0, enoughHosts), 0, enoughHosts
@@ -132,6 +133,23 @@ func (p planner) choose(c *candidate) (chosen *host, refused map[string][]string
 		}
 	}
 	return chosen, refused
+}
+
+// pinnedTo returns the only node that a pod's affinity can match, if it names one
+// as a DaemonSet's pods do. There is such a pod for each node, so none should try them all.
+func pinnedTo(pod *corev1.Pod) string {
+	affinity := pod.Spec.Affinity
+	if affinity == nil || affinity.NodeAffinity == nil {
+		return ""
+	}
+	if required := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution; required != nil && len(required.NodeSelectorTerms) == 1 {
+		for _, field := range required.NodeSelectorTerms[0].MatchFields {
+			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
+				return field.Values[0]
+			}
+		}
+	}
+	return ""
 }
 
 func (p planner) host(name string) *host {

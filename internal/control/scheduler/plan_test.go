@@ -92,6 +92,13 @@ func TestPlan(t *testing.T) {
 	port := func(ip string) string {
 		return "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80, hostIP: '" + ip + "'}]}]"
 	}
+	named := func(nodes ...string) string {
+		var terms []string
+		for _, name := range nodes {
+			terms = append(terms, "{matchFields: [{key: metadata.name, operator: In, values: ["+name+"]}]}")
+		}
+		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" + strings.Join(terms, ", ") + "]}}}"
+	}
 	one, two := []*corev1.Node{node("a", "")}, []*corev1.Node{node("a", ""), node("b", "")}
 	type pods = []*corev1.Pod
 	for name, test := range map[string]struct {
@@ -109,6 +116,9 @@ func TestPlan(t *testing.T) {
 		"each node has its reason":    {[]*corev1.Node{node("a", "taints: [{key: k, effect: NoSchedule}]"), node("b", "unschedulable: true")}, pods{pod("p", "0", "")}, "p refused by a: node(s) had untolerated taint(s); b: node(s) were unschedulable."},
 		"a soft taint only repels":    {[]*corev1.Node{node("a", "taints: [{key: k, effect: PreferNoSchedule}]"), node("b", "")}, pods{pod("p1", "1", ""), pod("p2", "1", "")}, "p1 on b, p2 on a"},
 		"ports clash by address":      {one, pods{pod("p1", "0", port("10.0.0.1")), pod("p2", "0", port("10.0.0.2")), pod("p3", "0", port(""))}, "p1 on a, p2 on a, p3 refused by a: node(s) didn't have free ports for the requested pod ports."},
+		"a named node is taken":       {two, pods{pod("old", "500m", "nodeName: a"), pod("p", "0", named("a"))}, "p on a"},
+		"or says why not":             {two, pods{pod("p", "2", named("a"))}, "p refused by a: Insufficient cpu; b: node(s) didn't match Pod's node affinity/selector."},
+		"two named are compared":      {two, pods{pod("old", "500m", "nodeName: a"), pod("p", "0", named("a", "b"))}, "p on b"},
 		"affinity draws":              {two, pods{pod("db", "500m", "nodeName: b"), pod("p", "0", near)}, "p on b"},
 		"a preference too":            {two, pods{pod("db", "500m", "nodeName: b"), pod("p", "0", fond)}, "p on b"},
 		"a group needs a founder":     {one, pods{pod("app", "0", near), pod("db", "0", near)}, "db on a, app refused by a: node(s) didn't match pod affinity rules."},

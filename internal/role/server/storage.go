@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 
 	"cluster.local/proa/internal/control/attach"
@@ -37,7 +36,7 @@ func (w *wiring) wireStorage(client *loop.Client) error {
 	w.addOnFirstUse(client, func() (loop.Controller, error) {
 		return binder.Volumes(shared, func(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
 			return reader.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
-		}), nil
+		})
 	}, volumes, claims)
 	w.addOnFirstUse(client, func() (loop.Controller, error) { return protection.AttributesClasses(shared), nil }, storagev1.Resource("volumeattributesclasses"))
 	w.addWhenNeeded("attach controller", inline, func(context.Context) (*loop.Loop, error) {
@@ -70,22 +69,6 @@ func (w *wiring) removeFolder(ctx context.Context, node, handle string) error {
 	if response.StatusCode != http.StatusOK {
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
 		return errors.New(strings.TrimSpace(string(reason)))
-	}
-	return nil
-}
-
-func storageWarnings(obj runtime.Object) []string {
-	switch obj := obj.(type) {
-	case *corev1.PersistentVolume:
-		return binder.Warnings(obj)
-	case *storagev1.StorageClass:
-		if why := provisioner.ClassRefusal(obj); why != "" {
-			return []string{why}
-		}
-	case *storagev1.CSIDriver:
-		if obj.Spec.NodeAllocatableUpdatePeriodSeconds != nil {
-			return []string{"nodeAllocatableUpdatePeriodSeconds: no effect in proa, whose nodes ask a driver for its limit only when it registers"}
-		}
 	}
 	return nil
 }

@@ -6,13 +6,17 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"cluster.local/proa/internal/control/binder"
 	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/loadbalancer"
+	"cluster.local/proa/internal/control/provisioner"
 	"cluster.local/proa/internal/mesh/gateway"
 	"cluster.local/proa/internal/mesh/inject"
 	meshkinds "cluster.local/proa/internal/mesh/kinds"
@@ -59,4 +63,31 @@ func jobWarnings(spec *batchv1.JobSpec) []string {
 
 func podWarnings(template *corev1.PodTemplateSpec) []string {
 	return slices.Concat(podspec.Warnings(template), inject.Warnings(template))
+}
+
+// inertKindWarnings is for the kinds that the API stores, and nothing in proa acts on.
+func inertKindWarnings(obj runtime.Object) []string {
+	switch obj.(type) {
+	case *networkingv1.ServiceCIDR, *networkingv1.IPAddress:
+		return []string{"proa stores this, but takes cluster IPs only from the range that it started with"}
+	case *certificatesv1.ClusterTrustBundle, *certificatesv1.PodCertificateRequest:
+		return []string{"proa stores this, but its node projects neither trust bundles nor pod certificates"}
+	}
+	return nil
+}
+
+func storageWarnings(obj runtime.Object) []string {
+	switch obj := obj.(type) {
+	case *corev1.PersistentVolume:
+		return binder.Warnings(obj)
+	case *storagev1.StorageClass:
+		if why := provisioner.ClassRefusal(obj); why != "" {
+			return []string{why}
+		}
+	case *storagev1.CSIDriver:
+		if obj.Spec.NodeAllocatableUpdatePeriodSeconds != nil {
+			return []string{"nodeAllocatableUpdatePeriodSeconds: no effect in proa, whose nodes ask a driver for its limit only when it registers"}
+		}
+	}
+	return nil
 }
