@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"cluster.local/proa/internal/await"
 )
 
 // Addresses finds a node's own.
@@ -94,10 +96,8 @@ func (a Addresses) AwaitChange(ctx context.Context, current []netip.Addr) ([]net
 				return nil, err
 			}
 		}
-		select { // The routes come a moment after the address.
-		case <-ctx.Done():
+		if !await.Pause(ctx, 500*time.Millisecond) { // The routes come a moment after the address.
 			return nil, nil
-		case <-time.After(500 * time.Millisecond):
 		}
 		if lost = lacksAny(current); lost {
 			if found, err := a.Find(); err == nil && !slices.Equal(found, current) {

@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/lifeline"
 	"cluster.local/proa/internal/pki"
 )
@@ -132,10 +133,8 @@ func Persist(ctx context.Context, log *slog.Logger, try func() error) error {
 			said = err.Error()
 			log.Warn("no server has answered; still trying", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !await.Pause(ctx, pause) {
 			return errors.Join(err, ctx.Err())
-		case <-time.After(pause):
 		}
 	}
 }

@@ -93,10 +93,15 @@ func (r Ranges) check() error {
 
 // Allocate returns, in each family, the first share of the pods' range that is clear of those taken.
 func (r Ranges) Allocate(taken []netip.Prefix) (shares []netip.Prefix, err error) {
+	// In this order one pass will do, as a share only ever moves up.
+	taken = slices.SortedFunc(slices.Values(taken), func(a, b netip.Prefix) int { return a.Masked().Addr().Compare(b.Masked().Addr()) })
 	for _, whole := range r.Pods {
 		share := netip.PrefixFrom(whole.Addr(), familyOf(whole.Addr()).nodeBits)
-		for i := slices.IndexFunc(taken, share.Overlaps); i >= 0; i = slices.IndexFunc(taken, share.Overlaps) {
-			next := after(netip.PrefixFrom(share.Addr(), min(share.Bits(), taken[i].Bits())))
+		for _, other := range taken {
+			if !share.Overlaps(other) {
+				continue
+			}
+			next := after(netip.PrefixFrom(share.Addr(), min(share.Bits(), other.Bits())))
 			if share = netip.PrefixFrom(next, share.Bits()); !whole.Contains(next) {
 				return nil, Refusal(fmt.Sprintf("every /%d of the pods' range %s has a node; remove one with `proa node rm`", familyOf(whole.Addr()).nodeBits, whole))
 			}

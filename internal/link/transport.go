@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
+	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/lifeline"
 )
 
@@ -76,10 +77,8 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 				return nil, err
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !await.Pause(ctx, pause) {
 			return nil, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }
