@@ -46,6 +46,14 @@ func Main(args []string) int {
 	return report(root.ExecuteContext(ctx))
 }
 
+// group returns a command that only holds others. Unless it has a body, cobra takes a
+// mistyped one of those for a call for help, and succeeds.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
 func report(err error) (status int) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "proa:", err)

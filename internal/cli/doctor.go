@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +37,7 @@ func doctorCommand(where *location) *cobra.Command {
 			if output.json {
 				return errors.Join(err, printJSON(cmd.OutOrStdout(), findings))
 			}
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			table := newTable(cmd.OutOrStdout())
 			for _, f := range findings {
 				fmt.Fprintf(table, "%s\t%s\t%s\n", f.Result, f.Check, f.Detail)
 			}

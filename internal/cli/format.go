@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 )
@@ -30,3 +31,5 @@ func printJSON[T any](w io.Writer, value T) error {
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
+
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 3, ' ', 0) }

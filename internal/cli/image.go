@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -15,10 +14,7 @@ import (
 )
 
 func imageCommand(where *location) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "image", Short: "Manage a cluster's container images", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := group("image", "Manage a cluster's container images")
 	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return where.enter(false) }
 	cmd.AddCommand(packCommand(where), &cobra.Command{
 		Use:   "import FILE|-...",
@@ -127,7 +123,7 @@ func listImages(w io.Writer, store *image.Store) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	table := newTable(w)
 	fmt.Fprintln(table, "NAME\tID\tSIZE\tSOURCE")
 	for _, img := range images {
 		source := "pulled"

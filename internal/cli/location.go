@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 
+	"github.com/spf13/cobra"
+
 	"cluster.local/proa/internal/join"
 	"cluster.local/proa/internal/local"
 	"cluster.local/proa/internal/machine"
@@ -76,4 +78,15 @@ func (l *location) admin() (*join.Admin, error) {
 		return nil, err
 	}
 	return join.NewAdmin(path)
+}
+
+// asAdmin returns a command's body that acts as the cluster's administrator.
+func (l *location) asAdmin(do func(*cobra.Command, *join.Admin, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		admin, err := l.admin()
+		if err != nil {
+			return err
+		}
+		return do(cmd, admin, args)
+	}
 }

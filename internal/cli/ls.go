@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +18,7 @@ func listCommand() *cobra.Command {
 		Long:  "List the local clusters. One with a --data-dir of its own shows only while it runs.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (failures error) {
-			statuses, table := []local.Status{}, tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			statuses, table := []local.Status{}, newTable(cmd.OutOrStdout())
 			rows := "NAME\tSTATE\tNODES\tDATA\n"
 			for _, cluster := range local.List() {
 				status, err := cluster.Status(cmd.Context())

@@ -1,51 +1,20 @@
 package cli
 
 import (
-	"errors"
 	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"cluster.local/proa/internal/mesh/xds"
 	"cluster.local/proa/internal/role/meshcontrol"
 	"cluster.local/proa/internal/role/node"
 )
 
-// A target is any Kubernetes, as the user named it.
-type target struct {
-	where               *location
-	kubeconfig, context string
-}
-
-// config is that of the local cluster, if the user named one or has no kubeconfig.
-func (t *target) config() (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	load := func() (*rest.Config, error) {
-		return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: t.context}).ClientConfig()
-	}
-	named := *t.where != location{}
-	if rules.ExplicitPath = t.kubeconfig; named && t.kubeconfig+t.context != "" {
-		return nil, errors.New("name the cluster by --name or --data-dir, or by --kubeconfig and --context, but not by both")
-	} else if config, err := load(); !named && !clientcmd.IsEmptyConfig(err) {
-		return config, err
-	}
-	var err error
-	if rules.ExplicitPath, err = t.where.kubeconfig(); err != nil {
-		return nil, err
-	}
-	return load()
-}
-
 func meshCommand(where *location) *cobra.Command {
 	cluster := &target{where: where}
-	cmd := &cobra.Command{
-		Use:   "mesh",
-		Short: "Install and examine the mesh, on proa or on any Kubernetes",
-		Long:  "Install and examine the mesh. The cluster is your kubeconfig's, unless --name or --data-dir gives a local one.",
-	}
+	cmd := group("mesh", "Install and examine the mesh, on proa or on any Kubernetes")
+	cmd.Long = "Install and examine the mesh. The cluster is your kubeconfig's, unless --name or --data-dir gives a local one."
 	cluster.bind(cmd)
 	cmd.AddCommand(meshStatusCommand(cluster), meshConfigCommand(cluster), meshInjectCommand(cluster), meshServeCommand(cluster))
 	cmd.AddCommand(meshInstallCommand(cluster), meshUninstallCommand(cluster), meshManifestCommand(), meshNodeCommand())

@@ -8,12 +8,12 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/survey"
 	"cluster.local/proa/internal/mesh/xds"
 )
@@ -59,7 +59,7 @@ func (f *surveyFlags) print(out io.Writer, proxies []survey.Proxy, header string
 	if f.output.json {
 		return printJSON(out, append([]survey.Proxy{}, proxies...))
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	table := newTable(out)
 	fmt.Fprintln(table, header)
 	for _, proxy := range proxies {
 		for _, row := range rows(proxy) {
@@ -139,7 +139,7 @@ func proxiesOf(ctx context.Context, cluster survey.Cluster, informants []survey.
 		return nil, err
 	}
 	candidates := []xds.Caller{{Namespace: namespace, Pod: name}}
-	if pod.Annotations["ambient.istio.io/redirection"] == "enabled" {
+	if pod.Annotations[model.RedirectionAnnotation] == model.RedirectionEnabled {
 		candidates = append(candidates, xds.Caller{Node: pod.Spec.NodeName})
 	}
 	for _, candidate := range candidates {

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -135,7 +134,7 @@ func listNodes(cmd *cobra.Command, admin *join.Admin, _ []string) error {
 }
 
 func printNodes(cmd *cobra.Command, nodes []local.Node) error {
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+	table := newTable(cmd.OutOrStdout())
 	fmt.Fprintln(table, "NAME\tROLE\tSTATE\tADDRESSES")
 	for _, n := range nodes {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", n.Name, n.Role, n.State, strings.Trim(fmt.Sprint(n.Addresses), "[]"))

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,16 +21,13 @@ import (
 )
 
 func snapshotCommand(where *location) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "snapshot",
-		Short: "Save a cluster in one file, and bring it back",
-		Long: `Save a cluster in one file, and bring it back. A snapshot of a local cluster has its objects,
+	cmd := group("snapshot", "Save a cluster in one file, and bring it back",
+		snapshotSaveCommand(where), snapshotRestoreCommand(where), snapshotListCommand(where), snapshotRemoveCommand(where))
+	cmd.Long = `Save a cluster in one file, and bring it back. A snapshot of a local cluster has its objects,
 keys, images and volumes. One of a machine's server has its objects and keys.
 
-A SNAPSHOT with a dot or a slash in it is a file. Any other is a name, for a file that proa keeps.`,
-		Example: "  sudo proa snapshot save seeded\n  sudo proa up --name copy --from seeded",
-	}
-	cmd.AddCommand(snapshotSaveCommand(where), snapshotRestoreCommand(where), snapshotListCommand(where), snapshotRemoveCommand(where))
+A SNAPSHOT with a dot or a slash in it is a file. Any other is a name, for a file that proa keeps.`
+	cmd.Example = "  sudo proa snapshot save seeded\n  sudo proa up --name copy --from seeded"
 	return cmd
 }
 
@@ -119,7 +115,7 @@ func snapshotListCommand(where *location) *cobra.Command {
 			if !errors.Is(readErr, os.ErrNotExist) {
 				err = errors.Join(err, readErr)
 			}
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			table := newTable(cmd.OutOrStdout())
 			fmt.Fprintln(table, "NAME\tOF\tHOLDS\tSAVED\tSIZE")
 			for _, entry := range entries {
 				name, ok := strings.CutSuffix(entry.Name(), snapshot.Suffix)

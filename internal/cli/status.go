@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +36,7 @@ func statusCommand(where *location) *cobra.Command {
 }
 
 func printStatus(w io.Writer, status local.Status) error {
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	table := newTable(w)
 	state := status.State
 	if state != local.Running {
 		state += " (`" + status.Remedy + "` starts it)"

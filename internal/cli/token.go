@@ -3,31 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"cluster.local/proa/internal/join"
 )
-
-// group returns a command that only holds others.
-func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
-// asAdmin returns a command's body that acts as the cluster's administrator.
-func (l *location) asAdmin(do func(*cobra.Command, *join.Admin, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		admin, err := l.admin()
-		if err != nil {
-			return err
-		}
-		return do(cmd, admin, args)
-	}
-}
 
 func tokenCommand(where *location) *cobra.Command {
 	return group("token", "Manage the tokens with which machines join", createTokenCommand(where), &cobra.Command{
@@ -75,7 +56,7 @@ func listTokens(cmd *cobra.Command, admin *join.Admin, _ []string) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+	table := newTable(cmd.OutOrStdout())
 	fmt.Fprintln(table, "ID\tROLE\tSTATE\tEXPIRES")
 	for _, terms := range tokens {
 		state := "valid"

@@ -10,28 +10,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"cluster.local/proa/internal/why"
 )
 
 const whyPatience = time.Minute
-
-// namespace is that of the kubeconfig's context, as with kubectl.
-func (t *target) namespace() string {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	if rules.ExplicitPath = t.kubeconfig; *t.where != (location{}) {
-		return metav1.NamespaceDefault
-	}
-	name, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: t.context}).Namespace() // config reports a bad file.
-	return cmp.Or(name, metav1.NamespaceDefault)
-}
-
-func (t *target) bind(cmd *cobra.Command) {
-	cmd.PersistentFlags().StringVar(&t.kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)")
-	cmd.PersistentFlags().StringVar(&t.context, "context", "", "the kubeconfig's context, by `NAME` (default: the current one)")
-}
 
 func whyCommand(where *location) *cobra.Command {
 	t := &target{where: where}
