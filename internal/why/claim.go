@@ -7,10 +7,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	helpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
-)
 
-const selectedNode = "volume.kubernetes.io/selected-node"
+	"cluster.local/proa/internal/storage"
+)
 
 // claim goes on to the pod that a claim waits for.
 func (q *inquiry) claim(claim *corev1.PersistentVolumeClaim) error {
@@ -31,9 +32,7 @@ func (q *inquiry) usersOf(claim metav1.Object) ([]corev1.Pod, error) {
 		return nil, err
 	}
 	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.GetName() || v.Ephemeral != nil && pod.Name+"-"+v.Name == claim.GetName()
-		})
+		return !slices.Contains(storage.ClaimNames(&pod), claim.GetName())
 	}), nil
 }
 
@@ -71,9 +70,9 @@ func (q *inquiry) provisioning(claim *corev1.PersistentVolumeClaim, class *stora
 	switch warning := q.events(claim).warning(); {
 	case warning != "":
 		return q.conclude("no volume can be made for the claim "+claim.Name+": "+warning, "Make the claim again with what its class offers, or with another class.")
-	case mode == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations[selectedNode] == "":
+	case mode == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations[helpers.AnnSelectedNode] == "":
 		return q.well("it gets its volume once a pod that uses it has a node")
-	case class.Provisioner == "kubernetes.io/no-provisioner":
+	case class.Provisioner == helpers.NotSupportedProvisioner:
 		return q.conclude("no free volume of the class "+class.Name+" fits the claim "+claim.Name, "Create a PersistentVolume with that class, size and access mode.")
 	}
 	return q.conclude(fmt.Sprintf("the provisioner %s has not made a volume for the claim %s", class.Provisioner, claim.Name), "Check that this provisioner is installed and running, and read its log.")

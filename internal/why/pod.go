@@ -9,6 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/storage"
 )
 
 // State is a pod's in a word, and whether that is as it should be.
@@ -36,10 +40,7 @@ func State(pod *corev1.Pod) (state string, healthy bool) {
 }
 
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
-	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
-		return pod.Status.Conditions[i]
-	}
-	return corev1.PodCondition{}
+	return ptr.Deref(podstate.Condition(&pod.Status, kind), corev1.PodCondition{})
 }
 
 // culprit is the container that holds a pod back: the first that has failed, or else the first that is not ready.
@@ -127,13 +128,7 @@ func (q *inquiry) unscheduled(pod *corev1.Pod) error {
 
 // claimsOf follows a claim that is missing, or that is unbound for a reason of its own.
 func (q *inquiry) claimsOf(pod *corev1.Pod) (concluded bool, err error) {
-	for _, volume := range pod.Spec.Volumes {
-		name := pod.Name + "-" + volume.Name
-		if volume.PersistentVolumeClaim != nil {
-			name = volume.PersistentVolumeClaim.ClaimName
-		} else if volume.Ephemeral == nil {
-			continue
-		}
+	for _, name := range storage.ClaimNames(pod) {
 		claim, err := q.client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(q.ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return true, q.conclude(fmt.Sprintf("the PersistentVolumeClaim %q does not exist", name), "Create that claim in the pod's namespace, or correct claimName.")

@@ -12,11 +12,11 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cluster.local/proa/internal/mesh/access"
 	"cluster.local/proa/internal/mesh/http1"
+	"cluster.local/proa/internal/podstate"
 )
 
 // A Request is one that a pod might make, over TCP and in plain HTTP/1.1.
@@ -116,7 +116,7 @@ func (c *Cluster) Predict(ctx context.Context, r Request) (Prediction, error) {
 	client, err := c.client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return Prediction{}, fmt.Errorf("--from, in the namespace %s: %w", namespace, err)
-	} else if client.Status.PodIP == "" || client.Status.Phase == corev1.PodSucceeded || client.Status.Phase == corev1.PodFailed {
+	} else if client.Status.PodIP == "" || podstate.Finished(client) {
 		return Prediction{}, fmt.Errorf("the pod %s has no address to send from; see `proa why -n %s pod/%[1]s`", name, namespace)
 	}
 	j := &journey{world: newWorld(ctx, c)}
