@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -61,7 +62,7 @@ type rule struct {
 
 // addresses are some pods, or a block less its exceptions, or, if zero, any.
 type addresses struct {
-	pods   []netip.Addr
+	pods   []netip.Addr // in order
 	block  netip.Prefix
 	except []netip.Prefix
 }
@@ -151,10 +152,14 @@ func (w world) allow(from, to addresses, list []networkingv1.NetworkPolicyPort) 
 		case port.Port.Type == intstr.Int:
 			rules = append(rules, rule{from, to, ports{protocol, uint16(port.Port.IntVal), uint16(ptr.Deref(port.EndPort, port.Port.IntVal))}, true})
 		default: // each pod gives the name its own number
+			byNumber := map[uint16][]netip.Addr{}
 			for _, e := range w.find(func(string) bool { return true }, labels.Everything()) {
 				if number, ok := namedPort(e.Pod, port.Port.StrVal, protocol); ok && to.contain(e.address) {
-					rules = append(rules, rule{from, addresses{block: netip.PrefixFrom(e.address, e.address.BitLen())}, ports{protocol, number, number}, true})
+					byNumber[number] = append(byNumber[number], e.address)
 				}
+			}
+			for _, number := range slices.Sorted(maps.Keys(byNumber)) {
+				rules = append(rules, rule{from, addresses{pods: byNumber[number]}, ports{protocol, number, number}, true})
 			}
 		}
 	}
@@ -172,4 +177,10 @@ func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) (uint16, 
 	return 0, false
 }
 
-func (a addresses) contain(address netip.Addr) bool { return a.exported().Contain(address) }
+func (a addresses) contain(address netip.Addr) bool {
+	if len(a.pods) == 0 {
+		return a.exported().Contain(address)
+	}
+	_, found := slices.BinarySearchFunc(a.pods, address, netip.Addr.Compare)
+	return found
+}
