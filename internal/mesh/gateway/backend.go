@@ -144,11 +144,7 @@ func (w world) inMesh(pod *corev1.Pod) bool {
 }
 
 func (c *compiler) workloadOf(pod *corev1.Pod) route.Workload {
-	workload := route.Workload{
-		Name: model.OwnerName(pod), Namespace: pod.Namespace,
-		App:     cmp.Or(pod.Labels["app.kubernetes.io/name"], pod.Labels["app"]),
-		Version: cmp.Or(pod.Labels["app.kubernetes.io/version"], pod.Labels["version"]),
-	}
+	workload := route.Workload{Name: model.OwnerName(pod), Namespace: pod.Namespace, App: model.App(pod), Version: model.Version(pod)}
 	if c.inMesh(pod) {
 		workload.Principal = c.mesh.Identity(pod.Namespace, pod.Spec.ServiceAccountName).String()
 	}

@@ -93,8 +93,8 @@ func Workload(pod *corev1.Pod, around Surroundings, policies *Policies) *workloa
 		Fence:                 fence(pod, around, policies),
 		RequestPolicy:         policies.requests.policyFor(pod),
 		WorkloadName:          OwnerName(pod),
-		CanonicalName:         cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"], OwnerName(pod)),
-		CanonicalRevision:     cmp.Or(pod.Labels["service.istio.io/canonical-revision"], pod.Labels["app.kubernetes.io/version"], pod.Labels["version"], "latest"),
+		CanonicalName:         cmp.Or(App(pod), OwnerName(pod)),
+		CanonicalRevision:     cmp.Or(Version(pod), "latest"),
 	}
 	if workload.RequestPolicy != nil {
 		workload.RequestTelemetry = policies.requests.telemetryFor(pod, workload.WorkloadName)
@@ -175,4 +175,14 @@ func Backends(service *corev1.Service, from []*discoveryv1.EndpointSlice, others
 		}
 	}
 	return backends
+}
+
+// App is what a pod's labels call its application, if anything.
+func App(pod *corev1.Pod) string {
+	return cmp.Or(pod.Labels["service.istio.io/canonical-name"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app"])
+}
+
+// Version is what a pod's labels call its version, if anything.
+func Version(pod *corev1.Pod) string {
+	return cmp.Or(pod.Labels["service.istio.io/canonical-revision"], pod.Labels["app.kubernetes.io/version"], pod.Labels["version"])
 }
