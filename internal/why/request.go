@@ -26,7 +26,7 @@ func (j *journey) enter(t trip, proxy *corev1.Pod, peer l7.Peer, waypoint bool) 
 		return err
 	}
 	i := slices.IndexFunc(config.Listeners, func(l route.Listener) bool {
-		return !l.UDP && l.ProxyProtocol == waypoint && (waypoint || l.Port == peer.Destination.Port())
+		return l.ProxyProtocol == waypoint && (waypoint || l.Port == peer.Destination.Port())
 	})
 	if i < 0 {
 		return j.end(t, Failed, nameOf(proxy)+" has no listener for this port", "See the Gateway's status with `proa why gateway/NAME`.")

@@ -18,7 +18,6 @@ const acceptPause = 50 * time.Millisecond
 type socket struct {
 	address string
 	port    uint16
-	udp     bool
 }
 
 // listener outlives the tables that pass through it, so a change never closes its socket.
@@ -31,14 +30,6 @@ type listener struct {
 
 func (l *listener) open(at socket) error {
 	address := net.JoinHostPort(at.address, strconv.Itoa(int(at.port)))
-	if at.udp {
-		conn, err := net.ListenPacket("udp", address)
-		if err == nil {
-			l.socket = conn
-			l.proxy.running.Go(func() { l.relayDatagrams(conn.(*net.UDPConn)) })
-		}
-		return err
-	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	tcp, err := config.Listen(context.Background(), "tcp", address)

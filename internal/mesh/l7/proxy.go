@@ -86,7 +86,7 @@ func (p *Proxy) Apply(config route.Config) error {
 	}
 	tables := map[socket]*table{}
 	for _, spec := range config.Listeners {
-		tables[socket{spec.Address, spec.Port, spec.UDP}] = c.table(spec, config.Telemetry)
+		tables[socket{spec.Address, spec.Port}] = c.table(spec, config.Telemetry)
 	}
 	if p.Metrics != nil {
 		p.Metrics.Configure(config.Telemetry)

@@ -34,8 +34,6 @@ type Listener struct {
 	// Address is the IP address to bind; empty means all.
 	Address string `json:"address,omitempty"`
 	Port    uint16 `json:"port"`
-	// UDP listeners have one chain, of which only Backends count.
-	UDP bool `json:"udp,omitempty"`
 	// ProxyProtocol requires a PROXY v2 header, and believes its source,
 	// destination and identity. Only the node proxy may reach such a socket.
 	ProxyProtocol bool `json:"proxyProtocol,omitempty"`
