@@ -28,6 +28,15 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 	return SyncDir(dir)
 }
 
+// Replace is Write without the wait for the disk, for a file with one writer that
+// matters only until the next boot.
+func Replace(path string, data []byte, perm fs.FileMode) error {
+	if err := os.WriteFile(path+".new", data, perm); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
 // SyncDir makes the names in dir durable.
 func SyncDir(dir string) error {
 	d, err := os.Open(dir)

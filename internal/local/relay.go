@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/daemon"
 	"cluster.local/proa/internal/network/relay"
 )
@@ -102,7 +103,7 @@ func (c *Cluster) tellRelay(servers []member) error {
 	for _, m := range servers {
 		addresses = append(addresses, c.serverAddress(m)+"\n")
 	}
-	return relay.Replace(filepath.Join(c.relayRunDir(), relay.ServersFile), strings.Join(addresses, ""))
+	return atomicfile.Replace(filepath.Join(c.relayRunDir(), relay.ServersFile), []byte(strings.Join(addresses, "")), 0o600)
 }
 
 func (c *Cluster) apiAddress() string { return fmt.Sprintf("127.0.0.1:%d", c.APIPort) }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/mesh/zds"
 	"cluster.local/proa/internal/network/podnet"
 )
@@ -93,11 +94,7 @@ func (dir records) save(r record) error {
 	if err != nil {
 		return err
 	}
-	path := dir.path(r.PodUID)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Replace(dir.path(r.PodUID), data, 0o600)
 }
 
 func (dir records) remove(uid string) error {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/netns"
 )
 
@@ -45,7 +46,7 @@ func (r *Relay) publish(ctx context.Context) error {
 	for buf := make([]byte, 4096); err == nil; _, err = events.Read(buf) {
 		text, _ := os.ReadFile(WantedFile) // There may be none yet.
 		if answer := r.reopen(ctx, open, strings.Split(string(text), "\n")); answer != said {
-			if err := Replace(PublishedFile, answer); err != nil {
+			if err := atomicfile.Replace(PublishedFile, []byte(answer), 0o600); err != nil {
 				return err
 			}
 			said = answer
@@ -96,12 +97,4 @@ func listenNear(port uint16) (net.Listener, error) {
 		return listener, nil
 	}
 	return net.Listen("tcp4", "127.0.0.1:0")
-}
-
-// Replace writes one of the relay's files, which are in memory, in one step.
-func Replace(path, text string) error {
-	if err := os.WriteFile(path+".new", []byte(text), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/vishvananda/netlink"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/doorman"
 	"cluster.local/proa/internal/netns"
 	"cluster.local/proa/internal/node/cni/plugin"
@@ -81,10 +82,7 @@ func (s *Server) install() error {
 	// A runtime takes the first network by name, and reads the file as soon as it appears.
 	path := filepath.Join(s.ConfDir, "00-proa.conflist")
 	text := fmt.Appendf(nil, `{"cniVersion": %q, "name": "proa", "plugins": [{"type": %q, "socket": %q, "capabilities": {"portMappings": true}}]}`+"\n", plugin.Version, plugin.Name, s.Socket)
-	if err := os.WriteFile(path+".new", text, 0o644); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Replace(path, text, 0o644)
 }
 
 func (s *Server) serve(ctx context.Context, conn net.Conn) {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+
+	"cluster.local/proa/internal/atomicfile"
 )
 
 // Save leaves a value in a file for another process, or a later one. A reader
@@ -13,10 +15,7 @@ func Save[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Replace(path, data, 0o600)
 }
 
 // Load reads what Save wrote.

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"cluster.local/proa/internal/atomicfile"
 	"cluster.local/proa/internal/network/changes"
 	"cluster.local/proa/internal/network/relay"
 	"cluster.local/proa/internal/rootless"
@@ -36,7 +37,7 @@ func (w *wiring) wirePublishing() {
 				changed.Take()
 			}
 			all, _ := services.Lister().List(labels.Everything()) // A cache cannot fail.
-			if err := relay.Replace(filepath.Join(filepath.Dir(w.Node.Relay), relay.WantedFile), balancers(all)); err != nil {
+			if err := atomicfile.Replace(filepath.Join(filepath.Dir(w.Node.Relay), relay.WantedFile), []byte(balancers(all)), 0o600); err != nil {
 				w.Log.Warn("load balancers not published", "err", err)
 			}
 		}

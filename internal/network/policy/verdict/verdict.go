@@ -17,6 +17,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"cluster.local/proa/internal/atomicfile"
 )
 
 // File is the name of the rules in a node's run directory.
@@ -73,10 +75,7 @@ func (r *Rules) Publish(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Replace(path, data, 0o600)
 }
 
 // A Reader follows the file at Path. It is safe for concurrent use.
