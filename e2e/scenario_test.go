@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -64,7 +65,13 @@ func runScenariosOn(t *testing.T, cluster string, patterns ...string) {
 			if err != nil {
 				return err
 			}
-			env.Defer(func() { _ = run(kubectl, "delete", "namespace", namespace, "--wait=false", "--ignore-not-found") })
+			env.Defer(func() {
+				if t, ok := env.T().(testing.TB); ok && t.Failed() {
+					state, _ := exec.Command(kubectl, "get", "pods,events").CombinedOutput()
+					t.Logf("what was in the namespace:\n%s", state)
+				}
+				_ = run(kubectl, "delete", "namespace", namespace, "--wait=false", "--ignore-not-found")
+			})
 			if err := run(kubectl, "create", "namespace", namespace); err != nil || !foreign() {
 				return err
 			}
