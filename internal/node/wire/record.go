@@ -4,18 +4,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-
-	"cluster.local/proa/internal/atomicfile"
 )
 
 // Save leaves a value in a file for another process, or a later one. A reader
 // sees all of it or none. It is not synced: it describes things that end with the boot.
+// It does without atomicfile, whose imports would delay the start of every container.
 func Save[T any](path string, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return atomicfile.Replace(path, data, 0o600)
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }
 
 // Load reads what Save wrote.
