@@ -80,6 +80,9 @@ func (w *wiring) wireSnapshots() {
 		return
 	}
 	w.Add("snapshots", func(ctx context.Context) error {
+		if !await.AllClosed(ctx, w.api.Ready()) {
+			return nil
+		}
 		dir := filepath.Join(w.Node.DataDir, SnapshotDir)
 		// A server that restarts often must not put it off for ever, nor one that was long away take it at once.
 		wait := w.Snapshots.Every
