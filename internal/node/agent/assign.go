@@ -148,7 +148,10 @@ func (a *Agent) eachWorker(visit func(*worker)) {
 
 func (a *Agent) measured() (pods []stats.Pod) {
 	a.eachWorker(func(w *worker) {
-		if pod, gone := w.current(); !gone && w.runtime.Load() != nil {
+		w.mu.Lock()
+		pod, there := w.pod, !w.gone && w.cleared == nil
+		w.mu.Unlock()
+		if there && w.runtime.Load() != nil {
 			pods = append(pods, stats.Pod{Pod: pod, Runtime: w.runtime.Load().Runtime, Volumes: w.volumes.Folders(pod), External: w.volumes.Usage})
 		}
 	})

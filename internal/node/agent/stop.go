@@ -94,9 +94,11 @@ func (w *worker) removeRuns(ctx context.Context, pod *corev1.Pod, removals []rem
 // until the pod is deleted, unless it was evicted. done means that nothing is left anywhere.
 func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 	pod, runtime := v.pod, w.runtime.Load()
-	if !v.gone && !podstate.Finished(pod) {
-		w.report(ctx, v)
-		return false, nil
+	untold := !v.gone && !podstate.Finished(pod)
+	if untold {
+		if w.report(ctx, v); !w.clearUntold(v) {
+			return false, nil
+		}
 	}
 	if v.sandbox != "" {
 		v.stale = append(v.stale, v.sandbox)
@@ -113,7 +115,7 @@ func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 	if err := errors.Join(unmountErr, w.devices.Release(pod.UID), w.releaseResources(ctx, pod)); err != nil {
 		return false, err
 	}
-	if !v.gone && pod.DeletionTimestamp == nil && pod.Status.Reason != eviction.Reason {
+	if !untold && !v.gone && pod.DeletionTimestamp == nil && pod.Status.Reason != eviction.Reason {
 		w.release()
 		return false, nil
 	}
@@ -125,13 +127,24 @@ func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 	if err := w.removeLogs(pod); err != nil {
 		return false, err
 	}
-	if w.release(); v.gone || pod.DeletionTimestamp == nil || w.deleted {
+	if w.release(); untold || v.gone || pod.DeletionTimestamp == nil || w.deleted {
 		return v.gone, nil
 	}
 	// Even if its grace period is 0 already: a server may have died halfway through deleting it.
 	err = w.deleteNow(ctx, pod)
 	w.deleted = err == nil
 	return false, err
+}
+
+// clearUntold tells whether to remove a pod whose end is not stored yet, and if so keeps
+// the view for its status. An evicted pod cannot wait: its files may be why the store refuses.
+func (w *worker) clearUntold(v *view) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if v.fate.reason == eviction.Reason && w.storing.failures > 0 {
+		w.cleared = v
+	}
+	return w.cleared != nil
 }
 
 // deleteNow deletes a pod from the API, with no grace period.

@@ -59,6 +59,7 @@ type worker struct {
 	starting     *startTask
 	refreshing   bool
 	storing      storing
+	cleared      *view // see clearUntold; only the loop writes it
 }
 
 type startTask struct {
@@ -191,6 +192,9 @@ func (w *worker) look(ctx context.Context) (v *view, starting *startTask, refres
 		return nil, nil, false, err
 	}
 	v.gone, v.fate, v.setbacks = gone, fate, setbacks
+	if w.cleared != nil {
+		v.runs, v.round = w.cleared.runs, w.cleared.round
+	}
 	return v, starting, refreshing, nil
 }
 
