@@ -167,6 +167,7 @@ func (c *connection) review() {
 	}
 	if c.permitted != nil && !c.permitted() {
 		c.cut()
+		c.raw.Close() // now, since cut does it on another goroutine, and bytes could pass meanwhile
 	}
 }
 
