@@ -90,8 +90,9 @@ func (w *worker) removeRuns(ctx context.Context, pod *corev1.Pod, removals []rem
 }
 
 // finish deals with a pod in which nothing runs or will run. The status is
-// stored first, while the runtime still knows how the containers ended. Logs stay
-// until the pod is deleted, unless it was evicted. done means that nothing is left anywhere.
+// stored first, while the runtime still knows how the containers ended; clearUntold
+// is the exception. Logs stay until the pod is deleted, unless it was evicted.
+// done means that nothing is left anywhere.
 func (w *worker) finish(ctx context.Context, v *view) (done bool, err error) {
 	pod, runtime := v.pod, w.runtime.Load()
 	untold := !v.gone && !podstate.Finished(pod)
