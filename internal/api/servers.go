@@ -22,6 +22,16 @@ import (
 // Store returns the store, for its roster of servers. Call it once the server is Ready.
 func (s *Server) Store() *store.Store { return s.store }
 
+// Revisions returns a function whose answer grows with each write that any server
+// acknowledges to one of the resources. Call the function once the server is Ready.
+func (s *Server) Revisions(resources ...schema.GroupResource) func(context.Context) (uint64, error) {
+	changes := s.usage.Follow(resources...)
+	return func(ctx context.Context) (uint64, error) {
+		err := s.store.CatchUp(ctx)
+		return changes.Revision(), err
+	}
+}
+
 // NewInformers returns informers like those of Informers, for a caller who will stop them.
 func (s *Server) NewInformers() informers.SharedInformerFactory { return newInformers(s.ownConfig()) }
 

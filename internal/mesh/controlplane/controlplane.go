@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/grpc"
 	istioca "istio.io/api/security/v1alpha1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -51,6 +52,8 @@ type Config struct {
 	NodeProxyAccount string
 	// Routes may be nil.
 	Routes Routes
+	// Revisions, if set, follows the writes to some resources, which spares reading them for each new pod.
+	Revisions func(...schema.GroupResource) func(context.Context) (uint64, error)
 }
 
 // Routes makes the resources that differ from one client to the next.
@@ -78,6 +81,13 @@ func New(cfg Config, client kubernetes.Interface, istio dynamic.Interface, facto
 	s := &Server{
 		cfg: cfg, view: newView(cfg.Domain, client, istio, factory, log), log: log,
 		arrivals: make(chan net.Conn), wanted: make(chan struct{}), loaded: make(chan struct{}),
+	}
+	if cfg.Revisions != nil {
+		var policies []schema.GroupResource
+		for _, kind := range s.view.policyKinds() {
+			policies = append(policies, kind.resource.GroupResource())
+		}
+		s.view.compared.revision = cfg.Revisions(policies...)
 	}
 	s.wake = sync.OnceFunc(func() { close(s.wanted) })
 	return s

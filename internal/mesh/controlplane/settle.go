@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
@@ -36,16 +38,61 @@ func (v *view) settle(ctx context.Context, subject string) error {
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return v.until(ctx, func() error { return v.hasPod(ctx, name, uid) }) })
-	for _, kind := range v.policyKinds() {
-		for _, namespace := range slices.Compact([]string{name.Namespace, model.RootNamespace}) {
-			group.Go(func() error { return v.until(ctx, func() error { return kind.current(ctx, namespace) }) })
-		}
+	for _, namespace := range slices.Compact([]string{name.Namespace, model.RootNamespace}) {
+		group.Go(func() error {
+			return v.compared.unlessDone(ctx, namespace, func() error { return v.awaitPolicies(ctx, namespace) })
+		})
 	}
+	group.Go(func() error { return v.until(ctx, func() error { return v.hasPod(ctx, name, uid) }) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	return v.refresh(input{}, input{pod: name})
+}
+
+func (v *view) awaitPolicies(ctx context.Context, namespace string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, kind := range v.policyKinds() {
+		group.Go(func() error { return v.until(ctx, func() error { return kind.current(ctx, namespace) }) })
+	}
+	return group.Wait()
+}
+
+// comparisons remembers the namespaces whose cached policies were found to be
+// current, for as long as no policy is written.
+type comparisons struct {
+	revision func(context.Context) (uint64, error) // nil if writes cannot be followed
+
+	mu         sync.Mutex
+	at         uint64
+	namespaces sets.Set[string]
+}
+
+func (c *comparisons) unlessDone(ctx context.Context, namespace string, compare func() error) error {
+	if c.revision == nil {
+		return compare()
+	}
+	revision, err := c.revision(ctx)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	if c.namespaces == nil || revision > c.at {
+		c.at, c.namespaces = revision, sets.New[string]()
+	}
+	done := c.namespaces.Has(namespace)
+	c.mu.Unlock()
+	if done {
+		return nil
+	} else if err := compare(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.at == revision {
+		c.namespaces.Insert(namespace)
+	}
+	return nil
 }
 
 // until repeats a check after each refresh, for as long as it reports lag.

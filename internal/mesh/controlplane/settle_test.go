@@ -58,6 +58,15 @@ func startView(t *testing.T) (*view, *dynamicfake.FakeDynamicClient, *watch.Fake
 func TestABarrierWaitsForALaggingCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v, istio, events := startView(t)
+		var writes uint64
+		v.compared.revision = func(context.Context) (uint64, error) { return writes, nil }
+		must(t, v.settle(t.Context(), "ns/web/uid"))
+		istio.ClearActions()
+		if must(t, v.settle(t.Context(), "ns/web/uid")); len(istio.Actions()) > 0 {
+			t.Errorf("nothing was written, and yet policies were read: %v", istio.Actions())
+		}
+
+		writes++
 		policy, err := istio.Resource(kinds.AuthorizationPolicies).Namespace("ns").Create(t.Context(),
 			&unstructured.Unstructured{Object: map[string]any{"metadata": map[string]any{"namespace": "ns", "name": "closed"}}}, metav1.CreateOptions{})
 		must(t, err)

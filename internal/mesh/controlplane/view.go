@@ -52,6 +52,7 @@ type view struct {
 	informing                       sync.WaitGroup
 	changed                         *changes.Set[input]
 	store                           *xds.Store
+	compared                        comparisons
 
 	mu       sync.Mutex
 	derived  derived

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -45,6 +46,8 @@ type Config struct {
 	DNS         netip.Addr // the cluster's; if it is of IPv4, the proxy sees the queries to it first
 	// ProxyInPod says that a DaemonSet runs the proxy, and not this process.
 	ProxyInPod bool
+	// Reported says that whoever reports a new pod's address writes its Annotations with it.
+	Reported bool
 	// Moved, if set, is called when Captured changes for a pod, before the move goes on.
 	Moved func() error
 }
@@ -143,8 +146,7 @@ func (n *Node) Attach(ctx context.Context, pod podnet.Pod, _ netip.Addr) error {
 		wanted, err = n.wantedNow(ctx, object)
 	}
 	if err == nil && wanted {
-		// Marked before its address is known, or meshed clients would send it plaintext.
-		if err = n.join(ctx, s, object); err == nil {
+		if err = n.join(ctx, s, object, false); err == nil {
 			err = n.annotate(ctx, object, true)
 		}
 	} else if err == nil {
@@ -155,6 +157,15 @@ func (n *Node) Attach(ctx context.Context, pod podnet.Pod, _ netip.Addr) error {
 	}
 	n.changed.Add(pod.PodUID)
 	return nil
+}
+
+// Annotations returns what a pod must carry by the time that its address is known,
+// or meshed clients would send it plaintext.
+func (n *Node) Annotations(pod types.UID) map[string]string {
+	if !n.Captured(string(pod)) {
+		return nil
+	}
+	return map[string]string{model.RedirectionAnnotation: model.RedirectionEnabled}
 }
 
 // Detach ends the proxy's service of a pod. The capture rules go with the

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -94,7 +95,7 @@ func (n *Node) reconcile(ctx context.Context, s *sandbox) error {
 		switch {
 		case err != nil:
 		case wanted && s.Stage != inside:
-			if err = n.join(ctx, s, pod); err == nil {
+			if err = n.join(ctx, s, pod, true); err == nil {
 				err = n.keepUp(s)
 			}
 		case !wanted && s.Stage != outside:
@@ -153,21 +154,18 @@ func (n *Node) reach(s *sandbox, stage stage) error {
 	return nil
 }
 
-// join redirects last, so a running pod never meets a proxy that is not ready.
-func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
+func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod, running bool) error {
 	n.proxy.need()
 	s.ServiceAccount = spiffe.New(pod.Namespace, pod.Spec.ServiceAccountName).ServiceAccount
 	s.Gateway = model.IsGateway(pod)
 	if err := n.reach(s, moving); err != nil {
 		return err
 	}
-	if err := capture.Prepare(s.NetNS); err != nil {
-		return err
+	divert := n.divertNew
+	if running {
+		divert = n.divertRunning
 	}
-	if err := n.handover.Add(ctx, s.handover()); err != nil {
-		return err
-	}
-	if err := capture.Redirect(s.NetNS, n.rules(s)); err != nil {
+	if err := divert(ctx, s); err != nil {
 		return err
 	}
 	if err := n.noteCapture(s, true); err != nil {
@@ -175,6 +173,29 @@ func (n *Node) join(ctx context.Context, s *sandbox, pod *corev1.Pod) error {
 	}
 	n.log.Info("pod joined the mesh", "pod", s.Namespace+"/"+s.Name)
 	return n.reach(s, inside)
+}
+
+// divertRunning redirects last, so the pod never meets a proxy that is not ready.
+func (n *Node) divertRunning(ctx context.Context, s *sandbox) error {
+	if err := capture.Prepare(s.NetNS); err != nil {
+		return err
+	}
+	if err := n.handover.Add(ctx, s.handover()); err != nil {
+		return err
+	}
+	return capture.Redirect(s.NetNS, n.rules(s))
+}
+
+// divertNew is for a pod in which nothing runs yet, to meet the proxy or to change the rules.
+func (n *Node) divertNew(ctx context.Context, s *sandbox) error {
+	var steps errgroup.Group
+	steps.Go(func() error {
+		if err := errors.Join(capture.Prepare(s.NetNS), capture.Redirect(s.NetNS, n.rules(s))); err != nil {
+			return err
+		}
+		return n.watch(s)
+	})
+	return errors.Join(n.handover.Add(ctx, s.handover()), steps.Wait())
 }
 
 // leave removes the rules last, because the resets that end the pod's proxied
@@ -197,7 +218,8 @@ func (n *Node) leave(ctx context.Context, s *sandbox) error {
 }
 
 func (n *Node) annotate(ctx context.Context, pod *corev1.Pod, enrolled bool) error {
-	if (pod.Annotations[model.RedirectionAnnotation] == model.RedirectionEnabled) == enrolled {
+	marked := pod.Annotations[model.RedirectionAnnotation] == model.RedirectionEnabled
+	if marked == enrolled || enrolled && n.cfg.Reported && pod.Status.PodIP == "" {
 		return nil
 	}
 	type metadata struct {

@@ -14,10 +14,10 @@ import (
 )
 
 // keepUp makes the kernel's rules for a pod that is in the mesh what they should be.
-func (n *Node) keepUp(s *sandbox) (err error) {
+func (n *Node) keepUp(s *sandbox) error {
 	if s.unwatch == nil {
 		s.suspect.Store(true)
-		if s.unwatch, err = capture.Watch(s.NetNS, func() { s.suspect.Store(true); n.changed.Add(s.PodUID) }); err != nil {
+		if err := n.watch(s); err != nil {
 			return err
 		}
 	}
@@ -37,6 +37,11 @@ func (n *Node) keepUp(s *sandbox) (err error) {
 		s.direct = direct
 	}
 	return nil
+}
+
+func (n *Node) watch(s *sandbox) (err error) {
+	s.unwatch, err = capture.Watch(s.NetNS, func() { s.suspect.Store(true); n.changed.Add(s.PodUID) })
+	return err
 }
 
 func (n *Node) rules(s *sandbox) capture.Rules {

@@ -69,6 +69,8 @@ type Config struct {
 	ImageChanges func(context.Context) <-chan struct{}
 	// Network must all be closed before a pod from the API starts.
 	Network []<-chan struct{}
+	// NetworkAnnotations are written to a pod together with its first address.
+	NetworkAnnotations func(types.UID) map[string]string
 	// CompletePod defaults and validates a static pod as the API would.
 	CompletePod func(*corev1.Pod) error
 }

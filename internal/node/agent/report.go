@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
@@ -33,6 +34,9 @@ func (w *worker) report(ctx context.Context, v *view) {
 	if podspec.Static(v.pod) {
 		w.reportStatic(ctx, v.pod, &updated)
 		return
+	}
+	if v.pod.Status.PodIP == "" && updated.Status.PodIP != "" {
+		updated.Annotations = labels.Merge(updated.Annotations, w.cfg.NetworkAnnotations(updated.UID))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

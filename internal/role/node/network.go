@@ -45,7 +45,7 @@ func (w wiring) wireNetwork() (*podNetwork, error) {
 	n := &podNetwork{}
 	mesh, err := enroll.New(enroll.Config{
 		NodeName: w.Name, RunDir: RunDir, LogDir: LogDir, ProbeSource: podnet.Gateway(w.PodCIDRs[0]), Moved: n.meshMoved,
-		DNS: DNSAddresses(w.ServiceCIDRs)[0],
+		DNS: DNSAddresses(w.ServiceCIDRs)[0], Reported: true,
 	}, w.Client, w.Informers, w.Peers, w.LogFor("mesh"))
 	if err != nil {
 		return nil, err

@@ -83,6 +83,7 @@ func (w *wiring) wireMeshControl() error {
 	}
 	root := func() (*pki.Authority, error) { return pki.LoadOrCreateAuthority(w.pkiDir(), "mesh-ca") }
 	cfg := controlplane.Config{Name: w.Node.Name, Root: root, RunDir: node.RunDir, Domain: node.Domain, Routes: w.gateways}
+	cfg.Revisions = w.api.Revisions
 	w.mesh = controlplane.New(cfg, client, istio, w.api.Informers(), w.LogFor("mesh"))
 	w.Add("mesh control", w.mesh.Run)
 	return nil
