@@ -32,6 +32,7 @@ import (
 	"cluster.local/proa/internal/api/authn"
 	"cluster.local/proa/internal/api/kinds"
 	"cluster.local/proa/internal/api/openapi"
+	"cluster.local/proa/internal/api/stack"
 	"cluster.local/proa/internal/api/store"
 	"cluster.local/proa/internal/api/token"
 	_ "cluster.local/proa/internal/api/unmetered" // for its effect on the controllers of CRDs
@@ -126,7 +127,7 @@ func (a *assembly) install(config *genericserver.Config, scheme *runtime.Scheme,
 			Root: root, GroupVersion: group.Version, Storage: group.Endpoints,
 			OptionsExternalVersion: &schema.GroupVersion{Version: "v1"},
 			Serializer:             codecs, ParameterCodec: runtime.NewParameterCodec(scheme),
-			Creater: scheme, //nolint:misspell // The name is upstream's.
+			Creater: maker{scheme}, //nolint:misspell // The name is upstream's.
 			Typer:   scheme, Convertor: scheme, ConvertabilityChecker: scheme, Defaulter: scheme,
 			UnsafeConvertor: runtime.UnsafeObjectConvertor(scheme), Namer: meta.NewAccessor(), TypeConverter: converter,
 			EquivalentResourceRegistry: config.EquivalentResourceRegistry,
@@ -146,6 +147,14 @@ func (a *assembly) install(config *genericserver.Config, scheme *runtime.Scheme,
 		announce(server, a.builtInVersions(), group.Version, resources)
 	}
 	return nil
+}
+
+// A maker is the first of our code that a create's goroutine calls.
+type maker struct{ *runtime.Scheme }
+
+func (m maker) New(kind schema.GroupVersionKind) (runtime.Object, error) {
+	stack.Reserve()
+	return m.Scheme.New(kind)
 }
 
 func notFound(registry *kinds.Registry) http.HandlerFunc {

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/client-go/tools/cache"
+
+	"cluster.local/proa/internal/api/stack"
 )
 
 // Options connects k8s.io/apiserver's registries to a Store.
@@ -75,7 +77,7 @@ func (r *resource) Create(ctx context.Context, key string, obj, out runtime.Obje
 func (r *resource) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, mayCreate bool,
 	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
 ) error {
-	if mayCreate {
+	if stack.Reserve(); mayCreate {
 		r.store.usage.mark(r.name)
 	}
 	return r.report(out, r.Interface.GuaranteedUpdate(ctx, key, out, mayCreate, preconditions, update, cached))

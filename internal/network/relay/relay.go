@@ -64,7 +64,9 @@ func Listen(cfg Config, log *slog.Logger) (*Relay, error) {
 // Run relays until ctx is cancelled.
 func (r *Relay) Run(ctx context.Context) error {
 	var doors sync.WaitGroup
-	doors.Go(func() { r.serve(r.cfg.API, func(net.Conn) (net.Conn, error) { return r.dialServer(ctx) }) })
+	doors.Go(func() {
+		r.serve(r.cfg.API, func(conn net.Conn) (net.Conn, error) { return r.dialServer(ctx, conn) })
+	})
 	doors.Go(func() {
 		r.serve(r.cfg.Pulls, func(conn net.Conn) (net.Conn, error) { return dialRequested(ctx, conn) })
 	})
@@ -104,12 +106,14 @@ func (r *Relay) serve(listener net.Listener, dial func(accepted net.Conn) (net.C
 			continue
 		}
 		go func() {
-			far, err := dial(near)
-			if err != nil {
+			switch far, err := dial(near); {
+			case err == nil:
+				join(near, far)
+			case errors.Is(err, errHandedOver):
+				near.Close()
+			default:
 				reset(near)
-				return
 			}
-			join(near, far)
 		}()
 	}
 }

@@ -2,8 +2,10 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,8 +17,11 @@ import (
 // cluster's servers: HOST:PORT, one to a line. It is read for each connection.
 const ServersFile = "servers"
 
+// errHandedOver says that a connection needs no relaying.
+var errHandedOver = errors.New("the server has taken the connection")
+
 // dialServer connects to the server that last answered, or else to any.
-func (r *Relay) dialServer(ctx context.Context) (net.Conn, error) {
+func (r *Relay) dialServer(ctx context.Context, client net.Conn) (net.Conn, error) {
 	list, err := os.ReadFile(r.cfg.Servers)
 	if err != nil {
 		return nil, err
@@ -24,6 +29,9 @@ func (r *Relay) dialServer(ctx context.Context) (net.Conn, error) {
 	servers := strings.Fields(string(list))
 	dial := lifeline.Brief.Dial
 	if len(servers) == 1 { // There is no other to turn to, and a slow reader may look silent.
+		if tcp, ok := client.(*net.TCPConn); ok && handOver(tcp, handoverSocket(filepath.Dir(r.cfg.Servers), servers[0])) == nil {
+			return nil, errHandedOver
+		}
 		dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	}
 	if last := r.lastServer.Load(); last != nil {

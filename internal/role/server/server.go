@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ import (
 	"cluster.local/proa/internal/link"
 	"cluster.local/proa/internal/mesh/controlplane"
 	"cluster.local/proa/internal/mesh/gateway"
+	"cluster.local/proa/internal/network/relay"
 	"cluster.local/proa/internal/node/metrics"
 	"cluster.local/proa/internal/pki"
 	"cluster.local/proa/internal/role/node"
@@ -155,6 +157,9 @@ func begin(log *slog.Logger) {
 
 func (w *wiring) wireAPI() error {
 	listener, err := net.Listen("tcp", fmt.Sprint(":", join.Port))
+	if err == nil && w.Node.Relay != "" {
+		listener, err = relay.Inherit(listener, filepath.Dir(w.Node.Relay), w.self().API.String())
+	}
 	if err != nil {
 		return fmt.Errorf("serve the API: %w", err)
 	}
