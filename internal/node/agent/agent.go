@@ -71,6 +71,8 @@ type Config struct {
 	Network []<-chan struct{}
 	// NetworkAnnotations are written to a pod together with its first address.
 	NetworkAnnotations func(types.UID) map[string]string
+	// BesideStore says that the node is in the process of the cluster's only server.
+	BesideStore bool
 	// CompletePod defaults and validates a static pod as the API would.
 	CompletePod func(*corev1.Pod) error
 }
@@ -111,6 +113,7 @@ type Agent struct {
 	ledger     ledger
 	images     imageRecord
 	rejections *flowcontrol.Backoff // by owner
+	starts     atomic.Int32         // under way
 	lastStart  atomic.Pointer[time.Time]
 
 	running sync.WaitGroup

@@ -23,6 +23,10 @@ func (a *Agent) renewLease(ctx context.Context, node *corev1.Node) {
 		}},
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: ptr.To(int32(leaseDuration.Seconds()))},
 	}
+	period := leaseDuration / 4
+	if a.cfg.BesideStore { // No network can lose a renewal, and they are half of an idle cluster's work.
+		period = leaseDuration / 2
+	}
 	for failing := false; ctx.Err() == nil; {
 		err := a.storeLease(ctx, lease)
 		if err != nil && !failing && ctx.Err() == nil {
@@ -33,7 +37,7 @@ func (a *Agent) renewLease(ctx context.Context, node *corev1.Node) {
 			continue
 		}
 		signal(a.nodeChanged)
-		await.Pause(ctx, leaseDuration/4)
+		await.Pause(ctx, period)
 	}
 }
 

@@ -42,8 +42,10 @@ func (w *worker) beginStart(ctx context.Context, v *view, starts []start) *start
 	w.mu.Lock()
 	w.starting = task
 	w.mu.Unlock()
+	w.starts.Add(1)
 	w.tasks.Go(func() {
 		defer cancel()
+		defer w.starts.Add(-1)
 		var at site
 		podFailure := attempt(func() (failure *startError) {
 			at, failure = w.preparePod(ctx, v)

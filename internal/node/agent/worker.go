@@ -19,8 +19,9 @@ import (
 
 const (
 	// A start that ends within this time is reported once, as a running pod,
-	// which halves the writes that a pod costs.
-	quietStart = 500 * time.Millisecond
+	// which halves the writes that a pod costs. Each start that is under way adds
+	// to it, up to the longestDelay.
+	quietStart, quietPerStart = 500 * time.Millisecond, 50 * time.Millisecond
 	// retryPass is the wait after the API or the runtime has failed.
 	retryPass = time.Second
 )
@@ -238,8 +239,9 @@ func (w *worker) pass(ctx context.Context) (wake time.Time, done bool, err error
 	case len(d.start) > 0:
 		starting = w.beginStart(ctx, v, d.start)
 	}
-	if starting != nil && now.Before(starting.began.Add(quietStart)) && len(v.setbacks) == 0 {
-		d.wakeAt(starting.began.Add(quietStart))
+	quiet := min(quietStart+time.Duration(w.starts.Load())*quietPerStart, longestDelay)
+	if starting != nil && now.Before(starting.began.Add(quiet)) && len(v.setbacks) == 0 {
+		d.wakeAt(starting.began.Add(quiet))
 		return d.wake, false, nil
 	}
 	w.report(ctx, v)

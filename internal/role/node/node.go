@@ -69,6 +69,7 @@ type Cluster struct {
 	Peers       peers.Pods
 	Certificate pki.Source // the node's, for serving
 	CAs         *x509.CertPool
+	Lone        bool // the node is in the process of the only server
 }
 
 // A Node is what the rest of the process may ask of a wired node.

@@ -55,7 +55,7 @@ func (w wiring) wirePods(containers *runtime.Runtime, images *image.Store, netwo
 		ClusterDNS: DNSAddresses(w.ServiceCIDRs)[:1], ClusterDomain: Domain, ResolvConf: w.ResolvConf,
 		RootDir: "/var/lib/kubelet", RunDir: RunDir + "/volumes", LogDir: "/var/log", Version: version.Kubernetes,
 		Runtime: containers, ImportedSatisfiesAlways: local, ImageChanges: images.Changes, Network: network.ready, CompletePod: completePod,
-		Disk: nodedisk.Folder(filepath.Join(w.DataDir, "volumes")), NetworkAnnotations: network.mesh.Annotations,
+		Disk: nodedisk.Folder(filepath.Join(w.DataDir, "volumes")), NetworkAnnotations: network.mesh.Annotations, BesideStore: w.Lone,
 	}
 	if err := w.wireExternalRuntimes(&cfg, network); err != nil {
 		return Node{}, err

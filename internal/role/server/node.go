@@ -21,6 +21,7 @@ func (w *wiring) wireNode() error {
 	certificate := w.ca.Source(pki.Subject{Name: user, Groups: join.Groups(), IPs: w.Node.IPs})
 	wired, err := node.Wire(w.Node, node.Cluster{
 		Client: client, Informers: w.api.Informers(), Peers: peers.Shared(w.api.Informers()), Certificate: certificate, CAs: w.ca.Pool(),
+		Lone: w.store == join.Lone,
 	}, &w.Set)
 	w.endpoints = func(name string) http.RoundTripper {
 		if name != w.Node.Name {
