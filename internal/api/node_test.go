@@ -27,6 +27,21 @@ func TestNodeReachesOnlyWhatItsPodsUse(t *testing.T) {
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: theirs, namespace: $NS}}
 ---
+{apiVersion: v1, kind: Secret, metadata: {name: disk, namespace: $NS}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: disk, namespace: $NS}, spec: {volumeName: disk-$NS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk-$NS}, spec: {claimRef: {namespace: $NS, name: disk}, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi},
+  csi: {driver: a, volumeHandle: a, nodePublishSecretRef: {namespace: $NS, name: disk}}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: coveted, namespace: $NS}, spec: {volumeName: coveted-$NS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: coveted-$NS}, spec: {claimRef: {namespace: $NS, name: theirs}, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi},
+  csi: {driver: a, volumeHandle: b, nodePublishSecretRef: {namespace: $NS, name: theirs}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: disks, namespace: $NS}, spec: {nodeName: $NS, containers: [{name: a, image: a}],
+  volumes: [{name: a, persistentVolumeClaim: {claimName: coveted}}, {name: b, persistentVolumeClaim: {claimName: disk}}]}}
+---
 {apiVersion: v1, kind: Pod, metadata: {name: theirs, namespace: $NS}, spec: {nodeName: other-$NS, containers: [{name: a, image: a, envFrom: [{secretRef: {name: theirs}}]}]}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: mine, namespace: $NS}, spec: {nodeName: $NS, volumes: [{name: v, persistentVolumeClaim: {claimName: mine}}], containers: [{name: a, image: a, envFrom: [{secretRef: {name: mine}}]}]}}`)
@@ -63,6 +78,7 @@ func TestNodeReachesOnlyWhatItsPodsUse(t *testing.T) {
 		refusal string
 	}{
 		{failure(core.Secrets(ns).Get(ctx, "mine", get)), ""},
+		{failure(core.Secrets(ns).Get(ctx, "disk", get)), ""},
 		{failure(core.Secrets(ns).Get(ctx, "theirs", get)), "no relationship"},
 		{failure(core.Secrets(ns).List(ctx, metav1.ListOptions{})), "forbidden"},
 		{failure(core.PersistentVolumeClaims(ns).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=mine"})), ""},

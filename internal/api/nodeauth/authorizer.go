@@ -118,13 +118,18 @@ func selectsNode(request authorizer.Attributes, node string) bool {
 	})
 }
 
+// grants lists what a pod lets its node read: nothing, if the node wrote the pod itself.
+func grants(pod *corev1.Pod) uses {
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
+		return nil
+	}
+	return usesOf(pod)
+}
+
 // uses reports whether a pod on the node refers to an object. The node may hear
 // of a pod before the informer does, so the store has the last word on a no.
 func (a *Authorizer) uses(ctx context.Context, node, namespace string, object use) (bool, error) {
-	refers := func(pod *corev1.Pod) bool {
-		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey] // which the node wrote itself
-		return !mirror && slices.Contains(usesOf(pod), object)
-	}
+	refers := func(pod *corev1.Pod) bool { return slices.Contains(grants(pod), object) }
 	index, err := a.pods()
 	if err != nil {
 		return false, err
@@ -133,8 +138,8 @@ func (a *Authorizer) uses(ctx context.Context, node, namespace string, object us
 	if slices.ContainsFunc(known, func(pod any) bool { return refers(pod.(*corev1.Pod)) }) {
 		return true, nil
 	}
-	stored, err := a.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
-	return err == nil && slices.ContainsFunc(stored.Items, func(pod corev1.Pod) bool { return refers(&pod) }), err
+	stored, err := a.storedPods(ctx, node, namespace)
+	return slices.ContainsFunc(stored, func(pod corev1.Pod) bool { return refers(&pod) }), err
 }
 
 func (a *Authorizer) mounts(ctx context.Context, node string, volume *corev1.PersistentVolume) (bool, error) {
@@ -145,18 +150,50 @@ func (a *Authorizer) mounts(ctx context.Context, node string, volume *corev1.Per
 	return a.uses(ctx, node, claim.Namespace, use{claims, claim.Name})
 }
 
-// mountsWith reports whether the node needs a Secret for a persistent volume.
+// mountsWith reports whether the node needs a Secret for a persistent volume. It
+// starts from the node's pods, which are few however many volumes there are.
 func (a *Authorizer) mountsWith(ctx context.Context, node string, secret corev1.SecretReference) (bool, error) {
-	volumes, err := a.client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	pods, err := a.storedPods(ctx, node, metav1.NamespaceAll)
 	if err != nil {
 		return false, err
 	}
-	for _, volume := range volumes.Items {
-		if slices.ContainsFunc(mountSecrets(&volume), func(ref *corev1.SecretReference) bool { return ref != nil && *ref == secret }) {
-			if mounted, err := a.mounts(ctx, node, &volume); mounted || err != nil {
-				return mounted, err
+	for i := range pods {
+		for _, used := range grants(&pods[i]) {
+			if used.resource != claims {
+				continue
+			}
+			needed, err := a.secretsOf(ctx, pods[i].Namespace, used.name)
+			if err != nil && !apierrors.IsNotFound(err) {
+				return false, err
+			}
+			if slices.ContainsFunc(needed, func(ref *corev1.SecretReference) bool { return ref != nil && *ref == secret }) {
+				return true, nil
 			}
 		}
 	}
 	return false, nil
+}
+
+// secretsOf lists those of a claim's volume, if that names the claim in turn.
+func (a *Authorizer) secretsOf(ctx context.Context, namespace, name string) ([]*corev1.SecretReference, error) {
+	claim, err := a.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil || claim.Spec.VolumeName == "" {
+		return nil, err
+	}
+	volume, err := a.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	if ref := volume.Spec.ClaimRef; ref == nil || ref.Namespace != namespace || ref.Name != name {
+		return nil, nil
+	}
+	return mountSecrets(volume), nil
+}
+
+func (a *Authorizer) storedPods(ctx context.Context, node, namespace string) ([]corev1.Pod, error) {
+	stored, err := a.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+	if err != nil {
+		return nil, err
+	}
+	return stored.Items, nil
 }

@@ -20,6 +20,7 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"cluster.local/proa/internal/control/byclaim"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
@@ -28,10 +29,10 @@ import (
 const finalizer = "proa/node-disk"
 
 // Claims returns the controller that provisions and expands.
-func Claims(shared informers.SharedInformerFactory) loop.Controller {
+func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
 	core := shared.Core().V1()
 	claims, volumes, nodes := core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), core.Nodes().Lister()
-	classes := shared.Storage().V1().StorageClasses().Lister()
+	classes, stored := shared.Storage().V1().StorageClasses().Lister(), core.PersistentVolumes().Informer()
 	unbound := func() (keys []loop.Key) {
 		all, _ := claims.List(labels.Everything()) // a cache does not fail
 		for _, claim := range all {
@@ -45,7 +46,7 @@ func Claims(shared informers.SharedInformerFactory) loop.Controller {
 		Name: storage.NodeDisk,
 		Watches: []loop.Watch{
 			loop.On(core.PersistentVolumeClaims().Informer(), loop.Self[*corev1.PersistentVolumeClaim]),
-			loop.On(core.PersistentVolumes().Informer(), func(volume *corev1.PersistentVolume) []loop.Key {
+			loop.On(stored, func(volume *corev1.PersistentVolume) []loop.Key {
 				if ref := volume.Spec.ClaimRef; ref != nil {
 					return []loop.Key{{Namespace: ref.Namespace, Name: ref.Name}}
 				}
@@ -69,12 +70,16 @@ func Claims(shared informers.SharedInformerFactory) loop.Controller {
 			if err != nil || class.Provisioner != storage.NodeDisk {
 				return nil, nil
 			}
-			all, _ := volumes.List(labels.Everything())
+			if _, err := volumes.Get(volumeName(claim)); err == nil {
+				return nil, nil
+			}
 			hosts, _ := nodes.List(labels.Everything())
-			return planClaim(claim, class, all, hosts), nil
+			return planClaim(claim, class, byclaim.Volumes(stored, claim), hosts), nil
 		},
-	}
+	}, byclaim.IndexVolumes(stored)
 }
+
+func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
 func ours(volume *corev1.PersistentVolume) bool {
 	return volume != nil && volume.Spec.CSI != nil && volume.Spec.CSI.Driver == storage.NodeDisk
@@ -85,10 +90,9 @@ func takesVolumes(node *corev1.Node) bool {
 }
 
 func planClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volumes []*corev1.PersistentVolume, nodes []*corev1.Node) []loop.Action {
-	name, node := "pvc-"+string(claim.UID), claim.Annotations[helpers.AnnSelectedNode]
+	name, node := volumeName(claim), claim.Annotations[helpers.AnnSelectedNode]
 	reserved, free := storage.Candidates(claim, volumes)
-	made := slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return v.Name == name })
-	if made || reserved != nil || claim.DeletionTimestamp != nil || storage.Waits(class) && node == "" || !storage.Waits(class) && len(free) > 0 {
+	if reserved != nil || claim.DeletionTimestamp != nil || storage.Waits(class) && node == "" || !storage.Waits(class) && len(free) > 0 {
 		return nil
 	}
 	why := cmp.Or(Refusal(claim), ClassRefusal(class))

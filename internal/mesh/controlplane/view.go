@@ -106,7 +106,7 @@ func (v *view) watch(ctx context.Context) {
 			v.changed.Add(input{everything: true})
 		}
 	})
-	changes.WatchPart(v.nodes, model.LocalityOf, func() { v.changed.Add(input{everything: true}) })
+	changes.WatchPart(v.nodes, model.LocalityOf, func(*corev1.Node) { v.changed.Add(input{everything: true}) })
 	changes.Watch(v.slices.Informer, func(s *discoveryv1.EndpointSlice) { v.changed.Add(input{service: endpoint.ServiceOf(s)}) })
 	v.watchSettings(ctx)
 	inform := func(kind *policyKind, feeds input) {

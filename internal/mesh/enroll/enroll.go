@@ -104,7 +104,7 @@ func New(cfg Config, client kubernetes.Interface, factory informers.SharedInform
 	changes.Watch(n.pods.Informer(), n.podChanged)
 	changes.WatchPart(others.Informer, func(pod *corev1.Pod) [4]string {
 		return [4]string{pod.Status.PodIP, string(pod.Status.Phase), pod.Labels[model.ModeLabel], pod.Annotations[model.RedirectionAnnotation]}
-	}, n.gatewaysChanged)
+	}, func(*corev1.Pod) { n.gatewaysChanged() })
 	changes.Watch(n.namespaces.Informer(), n.namespaceChanged)
 	return n, nil
 }

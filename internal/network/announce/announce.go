@@ -88,7 +88,7 @@ func (a *Announcer) Run(ctx context.Context) error {
 func (a *Announcer) follow(ctx context.Context) bool {
 	addresses, nodes := a.shared.Networking().V1().IPAddresses().Informer(), a.shared.Core().V1().Nodes().Informer()
 	changes.Watch(addresses, func(*networkingv1.IPAddress) { a.changed.Add(true) })
-	changes.WatchPart(nodes, func(node *corev1.Node) labels.Set { return node.Labels }, func() { a.changed.Add(true) })
+	changes.WatchPart(nodes, func(node *corev1.Node) labels.Set { return node.Labels }, func(*corev1.Node) { a.changed.Add(true) })
 	changes.Watch(a.slices.Informer, func(slice *discoveryv1.EndpointSlice) {
 		if service := a.service(endpoint.ServiceOf(slice)); service != nil && followsEndpoints(service) {
 			a.changed.Add(true)

@@ -53,6 +53,15 @@ func (s *Set[K]) Take() []K {
 // Watch calls changed with each object that the informer adds or deletes, and
 // with both versions of one that it updates.
 func Watch[T any](informer cache.SharedInformer, changed func(T)) {
+	watchIf(informer, func(_, _ T) bool { return true }, changed)
+}
+
+// WatchPart is Watch without the updates that leave one part of an object as it was.
+func WatchPart[T, P any](informer cache.SharedInformer, part func(T) P, changed func(T)) {
+	watchIf(informer, func(before, after T) bool { return !reflect.DeepEqual(part(before), part(after)) }, changed)
+}
+
+func watchIf[T any](informer cache.SharedInformer, differ func(before, after T) bool, changed func(T)) {
 	notify := func(object any) {
 		defer panics.Contain()
 		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
@@ -65,19 +74,11 @@ func Watch[T any](informer cache.SharedInformer, changed func(T)) {
 	// This fails only if the informer has stopped, and then nothing changes.
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    notify,
-		UpdateFunc: func(before, after any) { notify(before); notify(after) },
 		DeleteFunc: notify,
-	})
-}
-
-// WatchPart calls changed when an object comes or goes, or one part of it changes.
-func WatchPart[T, P any](informer cache.SharedInformer, part func(T) P, changed func()) {
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{ // as in Watch
-		AddFunc:    func(any) { changed() },
-		DeleteFunc: func(any) { changed() },
 		UpdateFunc: func(before, after any) {
-			if !reflect.DeepEqual(part(before.(T)), part(after.(T))) {
-				changed()
+			if differ(before.(T), after.(T)) {
+				notify(before)
+				notify(after)
 			}
 		},
 	})

@@ -66,7 +66,7 @@ type Router struct {
 // NewRouter registers the informer that Run reads.
 func NewRouter(cfg Config, factory informers.SharedInformerFactory, log *slog.Logger) *Router {
 	r := &Router{cfg: cfg, nodes: factory.Core().V1().Nodes().Informer(), changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log}
-	changes.WatchPart(r.nodes, peerOf, r.Repair)
+	changes.WatchPart(r.nodes, peerOf, func(*corev1.Node) { r.Repair() })
 	return r
 }
 

@@ -3,11 +3,13 @@ package policy
 import (
 	"encoding/binary"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"cluster.local/proa/internal/network/nft"
 )
@@ -22,10 +24,42 @@ func groups(family nft.Family) nftables.Set {
 	return nftables.Set{Name: family.Name("policy-groups"), KeyType: nftables.MustConcatSetType(family.Type(), nftables.TypeMark)}
 }
 
-// commit replaces the kernel's rules in one transaction. Connections that are
+// A spelling is a ruleset as the kernel holds it.
+type spelling struct {
+	chains  []nft.Chain
+	members map[nft.Family]sets.Set[string] // the keys in groups
+}
+
+// commit changes the kernel's rules in one transaction. Connections that are
 // open stay so, and the node itself reaches every pod, as its probes must.
-func commit(table *nft.Table, set ruleset) error {
-	w := writer{members: map[nft.Family][]nftables.SetElement{}}
+func commit(table *nft.Table, was, want spelling) error {
+	// Most changes are of pods that come and go, and leave the chains as they are.
+	if !reflect.DeepEqual(was.chains, want.chains) {
+		was.members = nil
+		table.Create()
+		for _, family := range families {
+			table.ResetMap(groups(family))
+		}
+		for _, c := range want.chains {
+			table.SetChain(c)
+		}
+	}
+	for _, family := range families {
+		table.DeleteElements(groups(family), elements(was.members[family].Difference(want.members[family])))
+		table.AddElements(groups(family), elements(want.members[family].Difference(was.members[family])))
+	}
+	return table.Commit()
+}
+
+func elements(keys sets.Set[string]) (list []nftables.SetElement) {
+	for key := range keys {
+		list = append(list, nftables.SetElement{Key: []byte(key)})
+	}
+	return list
+}
+
+func spell(set ruleset) spelling {
+	w := writer{members: map[nft.Family]sets.Set[string]{nft.V4: {}, nft.V6: {}}}
 	chain := func(name string, hook *nftables.ChainHook, rules []rule) nft.Chain {
 		c := nft.Chain{Name: name, Type: nftables.ChainTypeFilter, Hook: hook, Priority: nftables.ChainPriorityFilter}
 		if len(rules) > 0 {
@@ -42,21 +76,13 @@ func commit(table *nft.Table, set ruleset) error {
 		chain("policy-egress", nftables.ChainHookForward, set.egress),
 		chain("policy-egress-to-node", nftables.ChainHookInput, set.egress),
 	}
-	table.Create()
-	for _, family := range families {
-		table.ResetMap(groups(family))
-		table.AddElements(groups(family), w.members[family])
-	}
-	for _, c := range chains {
-		table.SetChain(c)
-	}
-	return table.Commit()
+	return spelling{chains, w.members}
 }
 
 // A writer spells rules, and gathers the groups that they refer to.
 type writer struct {
 	groups  uint32
-	members map[nft.Family][]nftables.SetElement
+	members map[nft.Family]sets.Set[string]
 }
 
 // spell returns a rule for each family in which it can match.
@@ -95,7 +121,7 @@ func (w *writer) match(a addresses, family nft.Family, load func(uint32) expr.An
 	number := binary.NativeEndian.AppendUint32(nil, w.groups)
 	for _, address := range a.pods {
 		if nft.FamilyOf(address) == family {
-			w.members[family] = append(w.members[family], nftables.SetElement{Key: append(address.AsSlice(), number...)})
+			w.members[family].Insert(string(append(address.AsSlice(), number...)))
 		}
 	}
 	return nft.Rule{

@@ -40,7 +40,7 @@ type Enforcer struct {
 	attached                   func() map[netip.Addr]podnet.Pod
 	node                       string
 	dns                        []endpoint
-	changed                    *changes.Set[bool]
+	changed                    *changes.Set[*corev1.Pod] // nil stands for anything
 	ready                      chan struct{}
 	tunnels                    Tunnels
 	log                        *slog.Logger
@@ -48,6 +48,8 @@ type Enforcer struct {
 	mu        sync.Mutex
 	table     *nft.Table // nil until the first commit, and after a failed one
 	committed ruleset
+	spelled   spelling               // of committed
+	asked     []question             // by the last rendering
 	seen      map[string]*corev1.Pod // by sandbox
 }
 
@@ -57,20 +59,20 @@ func New(node string, network *podnet.Network, dns []netip.Addr, shared informer
 	e := &Enforcer{
 		policies: shared.Networking().V1().NetworkPolicies().Informer(),
 		pods:     shared.Core().V1().Pods().Informer(), namespaces: shared.Core().V1().Namespaces().Informer(),
-		node: node, peers: others, attached: network.Pods, changed: changes.NewSet[bool](), ready: make(chan struct{}), log: log,
+		node: node, peers: others, attached: network.Pods, changed: changes.NewSet[*corev1.Pod](), ready: make(chan struct{}), log: log,
 	}
 	for _, address := range dns {
 		e.dns = append(e.dns, endpoint{dnsServer(), address, true}) // no policy guards it
 	}
 	for _, informer := range []cache.SharedIndexInformer{e.policies, e.namespaces} {
-		changes.Watch(informer, func(metav1.Object) { e.changed.Add(true) })
+		changes.Watch(informer, func(metav1.Object) { e.changed.Add(nil) })
 	}
 	type identity struct {
 		labels    map[string]string
 		addresses []netip.Addr
 	}
 	for _, informer := range slices.Compact([]cache.SharedIndexInformer{e.pods, others.Informer}) {
-		changes.WatchPart(informer, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, func() { e.changed.Add(true) })
+		changes.WatchPart(informer, func(pod *corev1.Pod) identity { return identity{pod.Labels, addressesOf(pod)} }, e.changed.Add)
 	}
 	return e
 }
@@ -103,13 +105,13 @@ func (e *Enforcer) Repair() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.forgetKernel()
-	e.changed.Add(true)
+	e.changed.Add(nil)
 }
 
 func (e *Enforcer) forgetKernel() {
 	if e.table != nil {
 		e.table.Close()
-		e.table = nil
+		e.table, e.spelled = nil, spelling{}
 	}
 }
 
@@ -128,11 +130,13 @@ func (e *Enforcer) Run(ctx context.Context) error {
 	for retry := (<-chan time.Time)(nil); ; {
 		select {
 		case <-e.changed.Wake():
+			if !e.matter(e.changed.Take()) {
+				continue
+			}
 		case <-retry:
 		case <-ctx.Done():
 			return nil
 		}
-		e.changed.Take()
 		patience, cancel := context.WithTimeout(ctx, peerPatience)
 		e.awaitPeers(patience)
 		cancel()
@@ -141,6 +145,16 @@ func (e *Enforcer) Run(ctx context.Context) error {
 			retry = time.After(time.Second)
 		}
 	}
+}
+
+// matter tells whether the rules could depend on some versions of pods. A rendering
+// that came after their change has seen it, and one that came before asked the same.
+func (e *Enforcer) matter(pods []*corev1.Pod) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return pod == nil || pod.Spec.NodeName == e.node || slices.ContainsFunc(e.asked, func(q question) bool { return q.finds(pod) })
+	})
 }
 
 // awaitPeers waits for the pods of other nodes, if a policy could name them.
@@ -154,6 +168,7 @@ func (e *Enforcer) Sync() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	w := e.observe()
+	e.asked, w.asked = nil, &e.asked
 	rules := w.render()
 	want := rules.withTunnels(e.tunnels.Port, w.carried)
 	if e.table != nil && reflect.DeepEqual(want, e.committed) {
@@ -169,11 +184,12 @@ func (e *Enforcer) Sync() (err error) {
 			return err
 		}
 	}
-	if err := commit(e.table, want); err != nil {
+	spelled := spell(want)
+	if err := commit(e.table, e.spelled, spelled); err != nil {
 		e.forgetKernel()
 		return fmt.Errorf("write the rules for network policies: %w", err)
 	}
-	e.committed = want
+	e.committed, e.spelled = want, spelled
 	return nil
 }
 

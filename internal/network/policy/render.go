@@ -29,20 +29,34 @@ type world struct {
 	elsewhere  func(namespace string) []endpoint
 	namespaces map[string]labels.Set
 	carried    []netip.Addr // the pods whose tunnels the proxy judges
+	asked      *[]question  // if set, collects those that are put to find
 }
 
-// find returns, by address, the endpoints that match in the namespaces that match.
-func (w world) find(inside func(namespace string) bool, pods labels.Selector) (found []endpoint) {
+// A question asks for the pods that match, in the namespaces that match.
+type question struct {
+	inside func(namespace string) bool
+	pods   labels.Selector
+}
+
+func (q question) finds(pod *corev1.Pod) bool {
+	return q.inside(pod.Namespace) && q.pods.Matches(labels.Set(pod.Labels))
+}
+
+// find returns the endpoints by address.
+func (w world) find(q question) (found []endpoint) {
+	if w.asked != nil {
+		*w.asked = append(*w.asked, q)
+	}
 	add := func(endpoints []endpoint) {
 		for _, e := range endpoints {
-			if inside(e.Namespace) && pods.Matches(labels.Set(e.Labels)) {
+			if q.finds(e.Pod) {
 				found = append(found, e)
 			}
 		}
 	}
 	add(w.endpoints)
 	for namespace := range w.namespaces {
-		if w.elsewhere != nil && inside(namespace) {
+		if w.elsewhere != nil && q.inside(namespace) {
 			add(w.elsewhere(namespace))
 		}
 	}
@@ -134,7 +148,7 @@ func (w world) pick(namespace string, peer networkingv1.NetworkPolicyPeer) (pick
 	inside := func(name string) bool {
 		return peer.NamespaceSelector == nil && name == namespace || namespaces.Matches(w.namespaces[name])
 	}
-	for _, e := range w.find(inside, pods) {
+	for _, e := range w.find(question{inside, pods}) {
 		picked.pods = append(picked.pods, e.address)
 	}
 	return picked
@@ -153,7 +167,7 @@ func (w world) allow(from, to addresses, list []networkingv1.NetworkPolicyPort) 
 			rules = append(rules, rule{from, to, ports{protocol, uint16(port.Port.IntVal), uint16(ptr.Deref(port.EndPort, port.Port.IntVal))}, true})
 		default: // each pod gives the name its own number
 			byNumber := map[uint16][]netip.Addr{}
-			for _, e := range w.find(func(string) bool { return true }, labels.Everything()) {
+			for _, e := range w.find(question{func(string) bool { return true }, labels.Everything()}) {
 				if number, ok := namedPort(e.Pod, port.Port.StrVal, protocol); ok && to.contain(e.address) {
 					byNumber[number] = append(byNumber[number], e.address)
 				}

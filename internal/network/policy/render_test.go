@@ -2,12 +2,16 @@ package policy
 
 import (
 	"net/netip"
+	"reflect"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
+
+	"cluster.local/proa/internal/network/nft"
 )
 
 func TestWhatAPolicyAdmits(t *testing.T) {
@@ -57,5 +61,43 @@ func TestWhatAPolicyAdmits(t *testing.T) {
 		if got := set.MayLeave(from, to) && set.MayEnter(from, to); got != test.want {
 			t.Errorf("%s\nfrom %s to %s:%d: admitted = %v, want %v", test.spec, test.from, test.to, test.port, got, test.want)
 		}
+	}
+}
+
+// A pod that no question finds may come, go or change without a new rendering.
+func TestOnlyPodsThatWereAskedForChangeTheRules(t *testing.T) {
+	policy := &networkingv1.NetworkPolicy{}
+	if err := yaml.UnmarshalStrict([]byte(`{metadata: {namespace: shop}, spec: {policyTypes: [Ingress], ingress: [
+		{from: [{podSelector: {matchLabels: {app: web}}}, {namespaceSelector: {matchLabels: {team: lab}}}], ports: [{port: main}]}]}}`), policy); err != nil {
+		t.Fatal(err)
+	}
+	pod := func(namespace, app string) *corev1.Pod {
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Labels: labels.Set{"app": app}}, Spec: corev1.PodSpec{NodeName: "there", Containers: []corev1.Container{{
+			Ports: []corev1.ContainerPort{{Name: "main", Protocol: corev1.ProtocolTCP, ContainerPort: 80}},
+		}}}}
+	}
+	e := &Enforcer{node: "here"}
+	w := world{
+		policies: []*networkingv1.NetworkPolicy{policy}, namespaces: map[string]labels.Set{"shop": {}, "lab": {"team": "lab"}, "other": {}},
+		endpoints: []endpoint{{pod("shop", "db"), netip.MustParseAddr("10.0.0.1"), false}}, asked: &e.asked,
+	}
+	without := w.render()
+	for id, want := range map[[2]string]bool{{"shop", "web"}: true, {"shop", "db"}: false, {"lab", "db"}: true, {"other", "web"}: false} {
+		more, newcomer := w, pod(id[0], id[1])
+		more.asked, more.endpoints = nil, append(w.endpoints[:1:1], endpoint{newcomer, netip.MustParseAddr("10.0.1.1"), true})
+		if matters, differs := e.matter([]*corev1.Pod{newcomer}), !reflect.DeepEqual(more.render(), without); matters != want || differs != want {
+			t.Errorf("%v: matters = %v and changes the rules = %v, want %v", id, matters, differs, want)
+		}
+	}
+}
+
+func TestAnotherPeerChangesOnlyAGroup(t *testing.T) {
+	admitting := func(peers ...netip.Addr) spelling {
+		return spell(ruleset{ingress: []rule{{from: addresses{pods: peers}, ports: ports{corev1.ProtocolTCP, 80, 80}, allow: true}}})
+	}
+	first, second := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.0.2")
+	was, is := admitting(first), admitting(first, second)
+	if added := is.members[nft.V4].Difference(was.members[nft.V4]); !reflect.DeepEqual(was.chains, is.chains) || len(added) != 1 {
+		t.Errorf("the chains differ, or %d members were added", len(added))
 	}
 }

@@ -29,7 +29,7 @@ func (e *Enforcer) Refresh() error {
 	case <-e.ready:
 		return e.Sync()
 	default:
-		e.changed.Add(true)
+		e.changed.Add(nil)
 		return nil
 	}
 }
