@@ -18,6 +18,7 @@ import (
 
 	"cluster.local/proa/internal/mesh/access"
 	"cluster.local/proa/internal/mesh/metrics"
+	"cluster.local/proa/internal/mesh/pump"
 	"cluster.local/proa/internal/mesh/route"
 )
 
@@ -66,7 +67,7 @@ type choice struct {
 }
 
 func (l *listener) adopt(ctx context.Context, conn net.Conn) *connection {
-	c := &connection{listener: l, raw: conn, conn: conn, in: bufio.NewReader(conn)}
+	c := &connection{listener: l, raw: conn, conn: conn, in: bufio.NewReader(pump.Quicken(conn))}
 	c.ctx, c.cut = context.WithCancel(ctx)
 	context.AfterFunc(c.ctx, func() { conn.Close() })
 	l.proxy.mu.Lock()

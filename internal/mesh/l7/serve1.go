@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cluster.local/proa/internal/mesh/http1"
+	"cluster.local/proa/internal/mesh/pump"
 )
 
 // linger is the time that a client gets to read its answer, or to send a last
@@ -25,7 +26,7 @@ func (c *connection) serveHTTP() {
 		c.serveHTTP2()
 		return
 	}
-	s := &server1{connection: c, out: bufio.NewWriter(c.conn)}
+	s := &server1{connection: c, out: bufio.NewWriter(pump.Quicken(c.conn))}
 	c.watch(s.drain, nil)
 	for s.next() {
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cluster.local/proa/internal/mesh/http1"
+	"cluster.local/proa/internal/mesh/pump"
 	"cluster.local/proa/internal/mesh/route"
 	"cluster.local/proa/internal/panics"
 )
@@ -26,6 +28,7 @@ const patience = time.Second
 type upstream1 struct {
 	conn, socket net.Conn
 	poller       syscall.RawConn // of the socket, if it has one
+	bytes        io.ReadWriter   // of conn
 	name         string
 	in           *bufio.Reader
 	out          *bufio.Writer
@@ -68,8 +71,8 @@ func (e *endpoint) send1(a attempt, held slot) (response, error) {
 	if err != nil {
 		return response{}, a.explain(err)
 	}
-	u := &upstream1{conn: conn, socket: socket, name: name, out: bufio.NewWriter(conn)}
-	u.in = bufio.NewReader(u)
+	u := &upstream1{conn: conn, socket: socket, name: name, bytes: pump.Quicken(conn)}
+	u.in, u.out = bufio.NewReader(u), bufio.NewWriter(u.bytes)
 	if tcp, ok := socket.(*net.TCPConn); ok {
 		u.poller, _ = tcp.SyscallConn()
 	}
@@ -196,7 +199,7 @@ func (u *upstream1) setAlarm() {
 // Read waits for the server for as long as the deadline and the client do.
 func (u *upstream1) Read(p []byte) (int, error) {
 	for {
-		n, err := u.conn.Read(p)
+		n, err := u.bytes.Read(p)
 		u.answered = u.answered || n > 0
 		switch {
 		case err == nil || !errors.Is(err, os.ErrDeadlineExceeded):

@@ -53,12 +53,16 @@ type Source struct {
 // socket that is never empty would keep its processor from all the others.
 const maxStreak = 16
 
-// Read waits for bytes, and returns them in Data[start:end] of a buffer. It
-// holds none while it waits.
-func (s *Source) Read(start, end int) (b Buffer, err error) {
+func (s *Source) lengthenStreak() {
 	if s.streak++; s.streak%maxStreak == 0 {
 		_, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0)
 	}
+}
+
+// Read waits for bytes, and returns them in Data[start:end] of a buffer. It
+// holds none while it waits.
+func (s *Source) Read(start, end int) (b Buffer, err error) {
+	s.lengthenStreak()
 	var errno syscall.Errno
 	err = s.Socket.Read(func(fd uintptr) (done bool) {
 		b = Take()
@@ -81,19 +85,8 @@ func (s *Source) Read(start, end int) (b Buffer, err error) {
 
 // Write waits until the socket has taken all of data.
 func Write(socket syscall.RawConn, data []byte) (written int, err error) {
-	var errno syscall.Errno
-	err = socket.Write(func(fd uintptr) (done bool) {
-		for errno = 0; written < len(data) && errno == 0; {
-			var n int
-			n, errno = call(syscall.SYS_WRITE, fd, data[written:])
-			written += n
-		}
-		return errno != syscall.EAGAIN
-	})
-	if err == nil && errno != 0 {
-		err = os.NewSyscallError("write", errno)
-	}
-	return written, err
+	t := transfer{data: data}
+	return t.outcome("write", socket.Write(t.writeRest))
 }
 
 // Offer writes what the socket takes at once. A later Write meets any error again.
