@@ -12,7 +12,7 @@ TEST_PATH := $(BIN)/tools:$(PATH):/usr/sbin:/sbin
 TEST_ENV  := "PATH=$(TEST_PATH)" "PROA_BIN=$(BIN)" "GOMODCACHE=$(shell go env GOMODCACHE)" GOFLAGS=-buildvcs=false CGO_ENABLED=0
 GO_TEST   := go test -count=1 -parallel 4 -timeout 25m -exec '$(SUDO) env $(TEST_ENV)'
 
-.PHONY: build image dist test-dist test-dashboard demo test critest csi-sanity test-cgroup2 test-cycles test-race test-upgrade chaos soak fuzz lint twin clients gateway-conformance bench bench-density bench-scale bench-capacity bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
+.PHONY: build image dist test-dist test-dashboard demo test critest csi-sanity test-cgroup2 test-cycles test-race test-upgrade chaos soak fuzz lint twin clients gateway-conformance bench bench-density bench-scale bench-capacity bench-growth bench-endpoints bench-mesh bench-gateway bench-xds test-programs clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/proa
@@ -152,6 +152,10 @@ bench-scale: build
 bench-capacity: build
 	go build -o bin/ ./bench/capacity
 	$(SUDO) env "PATH=$(TEST_PATH)" unshare --net bin/capacity $(BIN) $(NODES)
+
+# What single changes cost, among 500 and among 5,000 pods and claims.
+bench-growth: test-programs
+	$(SUDO) env "PATH=$(TEST_PATH)" bench/growth $(BIN)
 
 # An endpoint's change to its first packet at 5,000 Services, beside kube-proxy.
 bench-endpoints: build

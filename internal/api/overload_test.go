@@ -126,6 +126,26 @@ func TestHostileBodiesAreRefused(t *testing.T) {
 	}
 }
 
+func TestAWriteWhoseBodyStallsIsCutOff(t *testing.T) {
+	for _, protocol := range []string{"http/1.1", "h2"} {
+		t.Run(protocol, func(t *testing.T) {
+			t.Parallel()
+			config := shared.adminConfig()
+			config.NextProtos = []string{protocol}
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			stalled, sender := io.Pipe()
+			context.AfterFunc(ctx, func() { sender.Close() })
+			req := must(http.NewRequestWithContext(ctx, http.MethodPost, config.Host+"/api/v1/namespaces/default/configmaps?timeout=50ms", stalled))(t)
+			response, err := must(rest.HTTPClientFor(config))(t).Do(req)
+			succeed(t, err)
+			if response.Body.Close(); response.StatusCode != http.StatusGatewayTimeout {
+				t.Errorf("got %s", response.Status)
+			}
+		})
+	}
+}
+
 func TestAnonymousCallersGetOnlyHealthAndVersion(t *testing.T) {
 	var index metav1.RootPaths
 	succeed(t, json.Unmarshal(must(shared.admin.Discovery().RESTClient().Get().AbsPath("/").DoRaw(t.Context()))(t), &index))

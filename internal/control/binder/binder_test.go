@@ -56,7 +56,7 @@ func TestNoVolumeGetsTwoClaimsAndNoneIsWasted(t *testing.T) {
 			t.Errorf("%d claims and %d volumes are bound, want %d", boundClaims, boundVolumes, want)
 		}
 	},
-		Claims,
+		func(shared informers.SharedInformerFactory) (loop.Controller, error) { return Claims(shared), nil },
 		func(shared informers.SharedInformerFactory) (loop.Controller, error) {
 			return Volumes(shared, func(context.Context, string, string) (*corev1.PersistentVolumeClaim, error) {
 				t.Error("a volume was checked for release, though no claim was deleted")

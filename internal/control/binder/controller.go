@@ -7,7 +7,6 @@ package binder
 
 import (
 	"context"
-	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/client-go/informers"
 	helpers "k8s.io/component-helpers/storage/volume"
 
-	"cluster.local/proa/internal/control/byclaim"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/storage"
@@ -25,32 +23,36 @@ import (
 const (
 	source     = "persistentvolume-controller"
 	byClaimUID = "binder: claim"
-	byVolume   = "binder: volume"
 )
 
 // Claims returns the controller that finds each claim a volume.
-func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
+func Claims(shared informers.SharedInformerFactory) loop.Controller {
 	core := shared.Core().V1()
 	claims, volumes, classes := core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), shared.Storage().V1().StorageClasses().Lister()
-	stored, wishes := core.PersistentVolumes().Informer(), core.PersistentVolumeClaims().Informer()
-	err := owner.AddIndex(wishes, byVolume, func(claim *corev1.PersistentVolumeClaim) []string { return []string{claim.Spec.VolumeName} })
-	naming := func(volume string) (keys []loop.Key) {
-		for _, claim := range owner.Lookup[*corev1.PersistentVolumeClaim](wishes, byVolume, volume) {
-			keys = append(keys, loop.Self(claim)...)
+	matching := func(wanted func(*corev1.PersistentVolumeClaim) bool) (keys []loop.Key) {
+		all, _ := claims.List(labels.Everything()) // a cache does not fail
+		for _, claim := range all {
+			if wanted(claim) {
+				keys = append(keys, loop.Self(claim)...)
+			}
 		}
 		return keys
 	}
 	return loop.Controller{
 		Name: source,
 		Watches: []loop.Watch{
-			loop.On(wishes, loop.Self[*corev1.PersistentVolumeClaim]),
-			loop.On(stored, func(volume *corev1.PersistentVolume) []loop.Key {
+			loop.On(core.PersistentVolumeClaims().Informer(), loop.Self[*corev1.PersistentVolumeClaim]),
+			loop.On(core.PersistentVolumes().Informer(), func(volume *corev1.PersistentVolume) []loop.Key {
 				if ref := volume.Spec.ClaimRef; ref != nil {
 					return []loop.Key{{Namespace: ref.Namespace, Name: ref.Name}}
 				}
-				return append(naming(""), naming(volume.Name)...)
+				return matching(func(c *corev1.PersistentVolumeClaim) bool {
+					return c.Spec.VolumeName == "" || c.Spec.VolumeName == volume.Name
+				})
 			}),
-			loop.On(shared.Storage().V1().StorageClasses().Informer(), func(*storagev1.StorageClass) []loop.Key { return naming("") }),
+			loop.On(shared.Storage().V1().StorageClasses().Informer(), func(*storagev1.StorageClass) []loop.Key {
+				return matching(func(c *corev1.PersistentVolumeClaim) bool { return c.Spec.VolumeName == "" })
+			}),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {
 			claim, err := claims.PersistentVolumeClaims(pass.Key.Namespace).Get(pass.Key.Name)
@@ -61,11 +63,12 @@ func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
 				volume, _ := volumes.Get(claim.Spec.VolumeName) // nil if there is none
 				return planNamed(claim, volume), nil
 			}
-			known, _ := classes.List(labels.Everything()) // a cache does not fail
+			all, _ := volumes.List(labels.Everything())
+			known, _ := classes.List(labels.Everything())
 			class, _ := classes.Get(helpers.GetPersistentVolumeClaimClass(claim))
-			return planUnbound(claim, byclaim.Volumes(stored, claim), class, storage.DefaultClass(known)), nil
+			return planUnbound(claim, all, class, storage.DefaultClass(known)), nil
 		},
-	}, errors.Join(err, byclaim.IndexVolumes(stored))
+	}
 }
 
 // A ClaimReader asks the API itself.

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"cluster.local/proa/internal/control/byclaim"
@@ -91,7 +92,8 @@ func (o *order) add(claim *corev1.PersistentVolumeClaim) string {
 	if !storage.Waits(class) {
 		return unbound
 	}
-	reserved, free := storage.Candidates(claim, byclaim.Volumes(o.byClaim, claim))
+	all, _ := o.volumes.List(labels.Everything())
+	reserved, free := storage.Candidates(claim, all)
 	if reserved != nil {
 		o.bound, o.binding = append(o.bound, reserved), true
 		return ""

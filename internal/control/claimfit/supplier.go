@@ -38,7 +38,6 @@ type Supplier struct {
 	csiNodes    storagelisters.CSINodeLister
 	capacities  storagelisters.CSIStorageCapacityLister
 	attachments cache.SharedIndexInformer
-	byClaim     cache.SharedIndexInformer // the volumes
 }
 
 // New returns a supplier that watches nothing yet.
@@ -53,16 +52,15 @@ func (s *Supplier) Watches(changed func() []loop.Key) ([]loop.Watch, error) {
 	s.pods, s.nodes, s.claims, s.volumes = core.Pods().Informer(), core.Nodes().Lister(), core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister()
 	s.classes, s.drivers, s.csiNodes = store.StorageClasses().Lister(), store.CSIDrivers().Lister(), store.CSINodes().Lister()
 	s.capacities, s.attachments = store.CSIStorageCapacities().Lister(), store.VolumeAttachments().Informer()
-	s.byClaim = core.PersistentVolumes().Informer()
 	return []loop.Watch{
 		loop.OnAny[*corev1.PersistentVolumeClaim](core.PersistentVolumeClaims().Informer(), changed),
-		loop.OnAny[*corev1.PersistentVolume](s.byClaim, changed),
+		loop.OnAny[*corev1.PersistentVolume](core.PersistentVolumes().Informer(), changed),
 		loop.OnAny[*storagev1.StorageClass](store.StorageClasses().Informer(), changed),
 		loop.OnAny[*storagev1.CSIDriver](store.CSIDrivers().Informer(), changed),
 		loop.OnAny[*storagev1.CSINode](store.CSINodes().Informer(), changed),
 		loop.OnAny[*storagev1.CSIStorageCapacity](store.CSIStorageCapacities().Informer(), changed),
 		loop.OnAny[*storagev1.VolumeAttachment](s.attachments, changed),
-	}, errors.Join(bynode.Index(s.pods), byclaim.Index(s.pods), byclaim.IndexVolumes(s.byClaim), bynode.IndexAttachments(s.attachments))
+	}, errors.Join(bynode.Index(s.pods), byclaim.Index(s.pods), bynode.IndexAttachments(s.attachments))
 }
 
 // Open implements scheduler.Supplier.

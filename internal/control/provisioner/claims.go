@@ -20,7 +20,6 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
-	"cluster.local/proa/internal/control/byclaim"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/podstate"
 	"cluster.local/proa/internal/storage"
@@ -29,10 +28,10 @@ import (
 const finalizer = "proa/node-disk"
 
 // Claims returns the controller that provisions and expands.
-func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
+func Claims(shared informers.SharedInformerFactory) loop.Controller {
 	core := shared.Core().V1()
 	claims, volumes, nodes := core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), core.Nodes().Lister()
-	classes, stored := shared.Storage().V1().StorageClasses().Lister(), core.PersistentVolumes().Informer()
+	classes := shared.Storage().V1().StorageClasses().Lister()
 	unbound := func() (keys []loop.Key) {
 		all, _ := claims.List(labels.Everything()) // a cache does not fail
 		for _, claim := range all {
@@ -46,7 +45,7 @@ func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
 		Name: storage.NodeDisk,
 		Watches: []loop.Watch{
 			loop.On(core.PersistentVolumeClaims().Informer(), loop.Self[*corev1.PersistentVolumeClaim]),
-			loop.On(stored, func(volume *corev1.PersistentVolume) []loop.Key {
+			loop.On(core.PersistentVolumes().Informer(), func(volume *corev1.PersistentVolume) []loop.Key {
 				if ref := volume.Spec.ClaimRef; ref != nil {
 					return []loop.Key{{Namespace: ref.Namespace, Name: ref.Name}}
 				}
@@ -70,16 +69,12 @@ func Claims(shared informers.SharedInformerFactory) (loop.Controller, error) {
 			if err != nil || class.Provisioner != storage.NodeDisk {
 				return nil, nil
 			}
-			if _, err := volumes.Get(volumeName(claim)); err == nil {
-				return nil, nil
-			}
+			all, _ := volumes.List(labels.Everything())
 			hosts, _ := nodes.List(labels.Everything())
-			return planClaim(claim, class, byclaim.Volumes(stored, claim), hosts), nil
+			return planClaim(claim, class, all, hosts), nil
 		},
-	}, byclaim.IndexVolumes(stored)
+	}
 }
-
-func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
 func ours(volume *corev1.PersistentVolume) bool {
 	return volume != nil && volume.Spec.CSI != nil && volume.Spec.CSI.Driver == storage.NodeDisk
@@ -90,9 +85,10 @@ func takesVolumes(node *corev1.Node) bool {
 }
 
 func planClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volumes []*corev1.PersistentVolume, nodes []*corev1.Node) []loop.Action {
-	name, node := volumeName(claim), claim.Annotations[helpers.AnnSelectedNode]
+	name, node := "pvc-"+string(claim.UID), claim.Annotations[helpers.AnnSelectedNode]
 	reserved, free := storage.Candidates(claim, volumes)
-	if reserved != nil || claim.DeletionTimestamp != nil || storage.Waits(class) && node == "" || !storage.Waits(class) && len(free) > 0 {
+	made := slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return v.Name == name })
+	if made || reserved != nil || claim.DeletionTimestamp != nil || storage.Waits(class) && node == "" || !storage.Waits(class) && len(free) > 0 {
 		return nil
 	}
 	why := cmp.Or(Refusal(claim), ClassRefusal(class))

@@ -59,6 +59,8 @@ func (v *view) derive(inputs []input) xds.Change {
 			services.Insert(in.service)
 		case in.address != "":
 			addresses.Insert(endpoint.Parse(in.address)...)
+		case in.node != "":
+			pods.Insert(names(indexed[*corev1.Pod](v.pods, byNode, in.node))...)
 		case in.trust:
 			v.deriveTrust(change)
 		case in.everything, v.derivePolicies(change):

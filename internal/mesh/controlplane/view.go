@@ -25,13 +25,13 @@ import (
 	"cluster.local/proa/internal/pki"
 )
 
-const byAddress = "mesh.address"
+const byAddress, byNode = "mesh.address", "mesh.node"
 
 // An input is something that resources are derived from. Only one field is set,
 // and none for the policies, which are compiled together.
 type input struct {
 	pod, service               cache.ObjectName
-	address                    string
+	address, node              string
 	trust, entries, everything bool
 }
 
@@ -89,7 +89,7 @@ func (v *view) watch(ctx context.Context) {
 			return []string{pod.Status.PodIP}, nil
 		}
 		return nil, nil
-	}})
+	}, byNode: func(object any) ([]string, error) { return []string{object.(*corev1.Pod).Spec.NodeName}, nil }})
 	changes.Watch(v.pods, func(pod *corev1.Pod) {
 		v.changed.Add(input{pod: cache.MetaObjectToName(pod)})
 		if pod.Status.PodIP != "" {
@@ -106,7 +106,7 @@ func (v *view) watch(ctx context.Context) {
 			v.changed.Add(input{everything: true})
 		}
 	})
-	changes.WatchPart(v.nodes, model.LocalityOf, func(*corev1.Node) { v.changed.Add(input{everything: true}) })
+	changes.WatchPart(v.nodes, model.LocalityOf, func(node *corev1.Node) { v.changed.Add(input{node: node.Name}) })
 	changes.Watch(v.slices.Informer, func(s *discoveryv1.EndpointSlice) { v.changed.Add(input{service: endpoint.ServiceOf(s)}) })
 	v.watchSettings(ctx)
 	inform := func(kind *policyKind, feeds input) {

@@ -30,8 +30,8 @@ func (w *wiring) wireStorage(client *loop.Client) error {
 	inline, inlineErr := firstSight(shared.Core().V1().Pods().Informer(), attach.Concerns)
 	templated, templatedErr := firstSight(shared.Core().V1().Pods().Informer(), ephemeral.Concerns)
 	claims, volumes := corev1.Resource("persistentvolumeclaims"), corev1.Resource("persistentvolumes")
-	w.addOnFirstUse(client, func() (loop.Controller, error) { return binder.Claims(shared) }, claims)
-	w.addOnFirstUse(client, func() (loop.Controller, error) { return provisioner.Claims(shared) }, claims)
+	w.addOnFirstUse(client, func() (loop.Controller, error) { return binder.Claims(shared), nil }, claims)
+	w.addOnFirstUse(client, func() (loop.Controller, error) { return provisioner.Claims(shared), nil }, claims)
 	w.addOnFirstUse(client, func() (loop.Controller, error) { return provisioner.Volumes(shared, w.removeFolder), nil }, volumes, claims)
 	w.addOnFirstUse(client, func() (loop.Controller, error) {
 		return binder.Volumes(shared, func(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
