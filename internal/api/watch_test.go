@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -61,6 +62,29 @@ func TestWatchStreamsTheListFirst(t *testing.T) {
 		t.Errorf("the bookmark does not end the list: %v", end)
 	}
 	expect(t, w, watch.Added, "new")
+}
+
+func TestWatchBeginsWithWhatItSelects(t *testing.T) {
+	ctx, maps := t.Context(), shared.admin.CoreV1().ConfigMaps(newNamespace(t))
+	for name, tier := range map[string]string{"a": "web", "ab": "db", "b": "web"} {
+		must(maps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"tier": tier}}}, metav1.CreateOptions{}))(t)
+	}
+	options := metav1.ListOptions{SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan}
+	for _, c := range []struct{ fields, labels, want string }{
+		{"", "", "a ab b"}, {"metadata.name=a", "", "a"}, {"metadata.name=c", "", ""}, {"", "tier=web", "a b"}, {"metadata.name=ab", "tier=web", ""},
+	} {
+		options.FieldSelector, options.LabelSelector = c.fields, c.labels
+		w := must(maps.Watch(ctx, options))(t)
+		for name := range strings.FieldsSeq(c.want) {
+			expect(t, w, watch.Added, name)
+		}
+		expect(t, w, watch.Bookmark, "")
+		w.Stop()
+	}
+	options.ResourceVersion = "1000000000"
+	if _, err := maps.Watch(ctx, options); !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+		t.Errorf("a watch from the future: %v", err)
+	}
 }
 
 func TestQuietWatchEndsWithABookmark(t *testing.T) {

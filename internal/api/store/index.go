@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -143,28 +144,45 @@ func (r *resource) GetList(ctx context.Context, key string, opts storage.ListOpt
 		return err
 	} else if value == "" {
 		return r.Interface.GetList(ctx, key, opts, list)
-	} else if err := r.store.reachPresent(ctx); err != nil {
+	}
+	keys, revision, err := r.indexedKeys(ctx, objectRoot+prefix, value)
+	if err != nil {
 		return err
 	}
-	r.store.feed.mu.Lock()
-	keys, revision := slices.Collect(maps.Keys(r.index.keys[value])), r.store.feed.revision
-	r.store.feed.mu.Unlock()
-	keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, objectRoot+prefix) })
 	least, _ := r.Versioner().ParseResourceVersion(opts.ResourceVersion) // It has been validated.
 	if limit := int(opts.Predicate.Limit); limit > 0 && len(keys) > limit || int64(least) > revision {
 		return r.Interface.GetList(ctx, key, opts, list)
 	}
-	items, err := r.read(ctx, keys, revision, opts.Predicate)
+	stored, err := r.read(ctx, keys, revision)
 	if err != nil {
 		return err
-	} else if err := meta.SetList(list, items); err != nil {
+	}
+	var items []runtime.Object
+	for obj, err := range r.matching(stored, opts.Predicate) {
+		if err != nil {
+			return err
+		}
+		items = append(items, obj)
+	}
+	if err := meta.SetList(list, items); err != nil {
 		return err
 	}
 	return r.Versioner().UpdateList(list, uint64(revision), "", nil)
 }
 
-// read returns, in order, the objects that match among those that the keys had at a revision.
-func (r *resource) read(ctx context.Context, keys []string, revision int64, predicate storage.SelectionPredicate) (items []runtime.Object, err error) {
+// indexedKeys returns those that have a prefix and a value now, and the revision that is now.
+func (r *resource) indexedKeys(ctx context.Context, prefix, value string) ([]string, int64, error) {
+	if err := r.store.reachPresent(ctx); err != nil {
+		return nil, 0, err
+	}
+	r.store.feed.mu.Lock()
+	keys, revision := slices.Collect(maps.Keys(r.index.keys[value])), r.store.feed.revision
+	r.store.feed.mu.Unlock()
+	return slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix) }), revision, nil
+}
+
+// read returns, in order, what some of the index's keys held at a revision.
+func (r *resource) read(ctx context.Context, keys []string, revision int64) (stored []*mvccpb.KeyValue, err error) {
 	slices.Sort(keys)
 	for keys := range slices.Chunk(keys, 100) { // An external etcd takes 128 operations at once.
 		var gets []clientv3.Op
@@ -175,16 +193,9 @@ func (r *resource) read(ctx context.Context, keys []string, revision int64, pred
 		if err != nil {
 			return nil, err
 		}
-		for i, response := range found.Responses {
-			kv := response.GetResponseRange().Kvs[0] // The index has no other keys.
-			obj, err := r.decode(keys[i], kv.Value, kv.ModRevision)
-			if err != nil {
-				return nil, err
-			}
-			if matches, err := predicate.Matches(obj); err == nil && matches {
-				items = append(items, obj)
-			}
+		for _, response := range found.Responses {
+			stored = append(stored, response.GetResponseRange().Kvs...)
 		}
 	}
-	return items, nil
+	return stored, nil
 }

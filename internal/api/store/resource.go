@@ -47,7 +47,7 @@ func (o Options) newResource(config *storagebackend.ConfigForResource, prefix st
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, transformer: transformer, newObject: newObject, newList: newList}
+	r := &resource{Interface: direct, store: o.Store, name: config.GroupResource, codec: config.Codec, transformer: transformer, newObject: newObject}
 	if o.Index != nil {
 		r.index = &index{Index: *o.Index, resource: r}
 	}
@@ -61,12 +61,12 @@ func (o Options) newResource(config *storagebackend.ConfigForResource, prefix st
 // taken over by the feed.
 type resource struct {
 	storage.Interface
-	store              *Store
-	name               schema.GroupResource
-	codec              runtime.Codec
-	transformer        value.Transformer
-	newObject, newList func() runtime.Object
-	index              *index // nil for most
+	store       *Store
+	name        schema.GroupResource
+	codec       runtime.Codec
+	transformer value.Transformer
+	newObject   func() runtime.Object
+	index       *index // nil for most
 }
 
 func (r *resource) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
@@ -77,11 +75,12 @@ func (r *resource) Watch(ctx context.Context, key string, opts storage.ListOptio
 		resource: r, topic: about, key: objectRoot + prepared, predicate: opts.Predicate,
 		results: make(chan watch.Event, 16), cancel: cancel, wake: make(chan struct{}, 1),
 	}
-	var initial []watch.Event
+	var initial snapshot
 	switch {
 	case ptr.Deref(opts.SendInitialEvents, since == 0):
 		r.store.feed.subscribe(w, present)
-		initial, since, err = r.snapshot(ctx, key, opts)
+		initial, err = r.snapshot(ctx, w, since)
+		since, initial.announced = uint64(initial.revision), opts.SendInitialEvents != nil && opts.Predicate.AllowWatchBookmarks
 	case since == 0:
 		r.store.feed.subscribe(w, present)
 		since, err = r.GetCurrentResourceVersion(ctx)
@@ -96,37 +95,6 @@ func (r *resource) Watch(ctx context.Context, key string, opts storage.ListOptio
 	}
 	go w.run(watchCtx, initial, int64(since))
 	return w, nil
-}
-
-// snapshot returns the events that describe the present, and their revision.
-func (r *resource) snapshot(ctx context.Context, key string, opts storage.ListOptions) ([]watch.Event, uint64, error) {
-	list := r.newList()
-	opts.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
-	opts.Predicate.Limit, opts.Predicate.Continue = 0, ""
-	if err := r.GetList(ctx, key, opts, list); err != nil {
-		return nil, 0, err
-	}
-	listMeta, err := meta.ListAccessor(list)
-	if err != nil {
-		return nil, 0, err
-	}
-	revision, err := r.Versioner().ParseResourceVersion(listMeta.GetResourceVersion())
-	if err != nil {
-		return nil, 0, err
-	}
-	var events []watch.Event
-	err = meta.EachListItem(list, func(obj runtime.Object) error {
-		events = append(events, watch.Event{Type: watch.Added, Object: obj})
-		return nil
-	})
-	if err != nil || opts.SendInitialEvents == nil || !opts.Predicate.AllowWatchBookmarks {
-		return events, revision, err
-	}
-	end, err := r.bookmark(int64(revision))
-	if err != nil {
-		return nil, 0, err
-	}
-	return append(events, end), revision, storage.AnnotateInitialEventsEndBookmark(end.Object)
 }
 
 func (r *resource) bookmark(revision int64) (watch.Event, error) {
@@ -165,7 +133,7 @@ func (w *watcher) dequeue() []*event {
 	return events
 }
 
-func (w *watcher) run(ctx context.Context, initial []watch.Event, since int64) {
+func (w *watcher) run(ctx context.Context, initial snapshot, since int64) {
 	feed := w.resource.store.feed
 	defer panics.Contain()
 	defer close(w.results)
@@ -173,10 +141,9 @@ func (w *watcher) run(ctx context.Context, initial []watch.Event, since int64) {
 	if deadline, ok := ctx.Deadline(); ok && w.predicate.AllowWatchBookmarks {
 		defer time.AfterFunc(time.Until(deadline)-bookmarkLead, func() { feed.bookmark(w) }).Stop()
 	}
-	for _, result := range initial {
-		if !w.send(ctx, result) {
-			return
-		}
+	if err := w.replay(ctx, initial); err != nil {
+		w.fail(ctx, err)
+		return
 	}
 	for {
 		select {
@@ -197,10 +164,14 @@ func (w *watcher) run(ctx context.Context, initial []watch.Event, since int64) {
 func (w *watcher) deliver(ctx context.Context, e *event) bool {
 	result, err := w.interpret(e)
 	if err != nil {
-		w.send(ctx, watch.Event{Type: watch.Error, Object: &apierrors.NewInternalError(err).ErrStatus})
+		w.fail(ctx, err)
 		return false
 	}
 	return result.Object == nil || w.send(ctx, result)
+}
+
+func (w *watcher) fail(ctx context.Context, err error) {
+	w.send(ctx, watch.Event{Type: watch.Error, Object: &apierrors.NewInternalError(err).ErrStatus})
 }
 
 // interpret applies the watcher's selectors: an object that enters them is
