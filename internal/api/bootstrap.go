@@ -8,7 +8,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,6 +22,7 @@ import (
 	"cluster.local/proa/internal/api/rbac"
 	"cluster.local/proa/internal/api/storageversion"
 	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/semantic"
 )
 
 // seeds returns the objects that every cluster has.
@@ -126,7 +126,7 @@ func refreshed[T runtime.Object](registry *kinds.Registry, obj T, update func(st
 	seed.Refresh = func(stored runtime.Object) bool {
 		before := stored.DeepCopyObject()
 		update(stored.(T))
-		return !equality.Semantic.DeepEqual(before, stored)
+		return !semantic.Equal(before, stored)
 	}
 	return seed
 }

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cluster.local/proa/internal/api/store"
+	"cluster.local/proa/internal/semantic"
 )
 
 // Store returns the store, for its roster of servers. Call it once the server is Ready.
@@ -72,11 +72,11 @@ func (s *Server) PublishServers(ctx context.Context, roster store.Roster) error 
 			subset.Addresses = append(subset.Addresses, corev1.EndpointAddress{IP: address})
 		}
 	}
-	if !equality.Semantic.DeepEqual(slice.Endpoints, listed) {
+	if !semantic.Equal(slice.Endpoints, listed) {
 		slice.Endpoints = listed
 		_, sliceErr = slices.Update(ctx, slice, metav1.UpdateOptions{})
 	}
-	if subsets := []corev1.EndpointSubset{subset}; !equality.Semantic.DeepEqual(endpoints.Subsets, subsets) {
+	if subsets := []corev1.EndpointSubset{subset}; !semantic.Equal(endpoints.Subsets, subsets) {
 		endpoints.Subsets = subsets
 		_, endpointsErr = legacy.Update(ctx, endpoints, metav1.UpdateOptions{})
 	}

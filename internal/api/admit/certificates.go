@@ -10,12 +10,12 @@ import (
 	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"cluster.local/proa/internal/api/rbac"
+	"cluster.local/proa/internal/semantic"
 )
 
 // signers lets only those who speak for a signer approve, sign or attest in its name.
@@ -39,7 +39,7 @@ func (s signers) check(ctx context.Context, a admission.Attributes) error {
 	case old == nil:
 	case a.GetSubresource() == "approval":
 		return s.require(ctx, a, "approve", old.Spec.SignerName)
-	case a.GetSubresource() == "status" && !equality.Semantic.DeepEqual(old.Status, csr.Status):
+	case a.GetSubresource() == "status" && !semantic.Equal(old.Status, csr.Status):
 		return s.require(ctx, a, "sign", old.Spec.SignerName)
 	}
 	return nil

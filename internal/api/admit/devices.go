@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"cluster.local/proa/internal/api/rbac"
+	"cluster.local/proa/internal/semantic"
 )
 
 // claimStatus splits the right to write a resource claim's status: allocating is
@@ -27,7 +27,7 @@ func (c claimStatus) check(ctx context.Context, a admission.Attributes) error {
 	if claim == nil || old == nil || a.GetSubresource() != "status" {
 		return nil
 	}
-	verb, same := "update", equality.Semantic.DeepEqual
+	verb := "update"
 	if info, ok := request.RequestInfoFrom(ctx); ok {
 		verb = info.Verb
 	}
@@ -38,7 +38,7 @@ func (c claimStatus) check(ctx context.Context, a admission.Attributes) error {
 		})
 		return decision == authorizer.DecisionAllow
 	}
-	bound := !same(claim.Status.Allocation, old.Status.Allocation) || !same(claim.Status.ReservedFor, old.Status.ReservedFor)
+	bound := !semantic.Equal(claim.Status.Allocation, old.Status.Allocation) || !semantic.Equal(claim.Status.ReservedFor, old.Status.ReservedFor)
 	if bound && !may(verb, "", resourcev1.SubresourceBinding, "") {
 		return admission.NewForbidden(a, fmt.Errorf("changing status.allocation or status.reservedFor needs the verb %q on resourceclaims/binding, in all namespaces", verb))
 	}
@@ -48,7 +48,7 @@ func (c claimStatus) check(ctx context.Context, a admission.Attributes) error {
 	anywhere, here := resourcev1.VerbPrefixArbitraryNode+verb, resourcev1.VerbPrefixAssociatedNode+verb
 	local := onlyOn(claim.Status.Allocation, a.GetUserInfo().GetExtra()[serviceaccount.NodeNameKey])
 	for _, d := range slices.Concat(claim.Status.Devices, old.Status.Devices) {
-		if same(reportsOf(claim, d.Driver), reportsOf(old, d.Driver)) {
+		if semantic.Equal(reportsOf(claim, d.Driver), reportsOf(old, d.Driver)) {
 			continue
 		}
 		if allowed := local && may(here, claim.Namespace, resourcev1.SubresourceDriver, d.Driver) || may(anywhere, claim.Namespace, resourcev1.SubresourceDriver, d.Driver); !allowed {

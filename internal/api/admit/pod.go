@@ -10,13 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/kinds"
+	"cluster.local/proa/internal/semantic"
 )
 
 // outageTolerance is how long a pod stays on a node that is not ready or cannot be reached.
@@ -132,7 +132,7 @@ func applyRuntimeClass(spec *corev1.PodSpec, class *nodev1.RuntimeClass) error {
 	case class.Overhead == nil && spec.Overhead != nil:
 		return errors.New("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead")
 	case class.Overhead == nil:
-	case len(spec.Overhead) > 0 && !equality.Semantic.DeepEqual(spec.Overhead, class.Overhead.PodFixed):
+	case len(spec.Overhead) > 0 && !semantic.Equal(spec.Overhead, class.Overhead.PodFixed):
 		return errors.New("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
 	default:
 		spec.Overhead = class.Overhead.PodFixed

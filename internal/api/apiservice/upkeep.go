@@ -8,7 +8,6 @@ import (
 	"time"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
@@ -17,6 +16,7 @@ import (
 
 	"cluster.local/proa/internal/api/backend"
 	"cluster.local/proa/internal/api/upkeep"
+	"cluster.local/proa/internal/semantic"
 )
 
 // Load routes by the stored APIServices, trusting what their statuses say until
@@ -86,7 +86,7 @@ func (a *Aggregator) route(services []registrationv1.APIService, listing aggrega
 		if service.Spec.Service == nil || version.Group == "" || version.Group == registrationv1.GroupName {
 			continue
 		}
-		if old := previous[version]; old != nil && equality.Semantic.DeepEqual(old.spec, service.Spec) {
+		if old := previous[version]; old != nil && semantic.Equal(old.spec, service.Spec) {
 			current[version] = old
 			continue
 		}

@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"cluster.local/proa/internal/semantic"
 )
 
 // A Field is a path, and the list that collects what is wrong there.
@@ -156,7 +157,7 @@ func Between[T integer](f Field, value *T, least, most T) {
 
 // Immutable refuses a change.
 func Immutable[T any](f Field, value, old T) {
-	if !equality.Semantic.DeepEqual(value, old) {
+	if !semantic.Equal(value, old) {
 		f.Invalid(value, "field is immutable")
 	}
 }

@@ -7,13 +7,13 @@ import (
 	"time"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
 
 	"cluster.local/proa/internal/api/upkeep"
+	"cluster.local/proa/internal/semantic"
 )
 
 // An Object is a FlowSchema or a PriorityLevelConfiguration.
@@ -95,7 +95,7 @@ func keep[T Object](ctx context.Context, client collection[T], want T) error {
 		return err
 	}
 	before := stored.DeepCopyObject()
-	if Restore(stored, want); !equality.Semantic.DeepEqual(before, stored) {
+	if Restore(stored, want); !semantic.Equal[runtime.Object](before, stored) {
 		_, err = client.Update(ctx, stored, metav1.UpdateOptions{})
 	}
 	return err

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 func validatingAdmissionPolicyBindings() row {
@@ -120,7 +120,7 @@ func guardParams[T object](name string, read func(context.Context, *Registry, T)
 				return nothingToFinish, nil
 			}
 			if old != nil {
-				if was := read(ctx, r, old.(T)); equality.Semantic.DeepEqual(p.kind, was.kind) && equality.Semantic.DeepEqual(p.ref, was.ref) {
+				if was := read(ctx, r, old.(T)); semantic.Equal(p.kind, was.kind) && semantic.Equal(p.ref, was.ref) {
 					return nothingToFinish, nil
 				}
 			}

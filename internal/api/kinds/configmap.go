@@ -2,11 +2,11 @@ package kinds
 
 import (
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 const frozen = "field is immutable when `immutable` is set"
@@ -51,7 +51,7 @@ func validateConfigMapUpdate(f check.Field, cm, old *corev1.ConfigMap) {
 
 // keepFrozen refuses a change without showing the value, which may be secret.
 func keepFrozen[T any](f check.Field, value, old T) {
-	if !equality.Semantic.DeepEqual(value, old) {
+	if !semantic.Equal(value, old) {
 		f.Forbidden(frozen)
 	}
 }

@@ -6,12 +6,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 func csiDrivers() row {
@@ -21,7 +21,7 @@ func csiDrivers() row {
 		Default:  defaultCSIDriver,
 		Validate: validateCSIDriver,
 		OnUpdate: func(d, old *driver) {
-			if !equality.Semantic.DeepEqual(d.Spec, old.Spec) {
+			if !semantic.Equal(d.Spec, old.Spec) {
 				d.Generation = old.Generation + 1
 			}
 		},

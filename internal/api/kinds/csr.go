@@ -12,7 +12,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 type (
@@ -33,7 +33,7 @@ func certificateSigningRequests() row {
 		OnUpdate: func(c, old *csr) { c.Spec = old.Spec },
 		// A signer reports through the status, and cannot decide on the request.
 		OnStatus: func(c, old *csr) {
-			if decided := decisions(old); !equality.Semantic.DeepEqual(decisions(c), decided) {
+			if decided := decisions(old); !semantic.Equal(decisions(c), decided) {
 				c.Status.Conditions = append(decided, slices.DeleteFunc(c.Status.Conditions, isDecision)...)
 			}
 			dateConditions(c, old)

@@ -5,12 +5,12 @@ import (
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 func daemonSets() row {
@@ -64,7 +64,7 @@ func setTemplateGeneration(d *appsv1.DaemonSet, generation int64) {
 
 func countTemplateChange(d, old *appsv1.DaemonSet) {
 	generation := templateGeneration(old)
-	if !equality.Semantic.DeepEqual(&d.Spec.Template, &old.Spec.Template) {
+	if !semantic.Equal(&d.Spec.Template, &old.Spec.Template) {
 		generation++
 	}
 	setTemplateGeneration(d, generation)

@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	flowv1 "k8s.io/api/flowcontrol/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 func flowSchemas() row {
@@ -56,7 +56,7 @@ func validateFlowSchema(f check.Field, s *flowv1.FlowSchema) {
 		validateFlowRule(at, rule)
 	}
 	for _, fixed := range bootstrap.MandatoryFlowSchemas {
-		if fixed.Name == s.Name && !equality.Semantic.DeepEqual(spec, &fixed.Spec) {
+		if fixed.Name == s.Name && !semantic.Equal(spec, &fixed.Spec) {
 			f.Invalid(spec, "spec of '"+s.Name+"' must equal the fixed value")
 		}
 	}

@@ -2,11 +2,11 @@ package kinds
 
 import (
 	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 // validateJobStatus holds every controller of Jobs to the same account of one:
@@ -42,7 +42,7 @@ func validateJobStatus(f check.Field, j, old *batchv1.Job) {
 	if was.StartTime != nil && !*j.Spec.Suspend && !jobIs(old, batchv1.JobSuspended) {
 		check.Immutable(f.At("startTime"), s.StartTime, was.StartTime)
 	}
-	if !equality.Semantic.DeepEqual(s, was) {
+	if !semantic.Equal(s, was) {
 		validateJobOutcome(f, j, old)
 	}
 }

@@ -6,11 +6,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 type claim = corev1.PersistentVolumeClaim
@@ -103,7 +103,7 @@ func validateClaimUpdate(f check.Field, c, old *claim) {
 		allowed.Resources.Requests[corev1.ResourceStorage] = *size
 		allowed.VolumeAttributesClassName = c.Spec.VolumeAttributesClassName
 	}
-	if !equality.Semantic.DeepEqual(allowed, &c.Spec) {
+	if !semantic.Equal(allowed, &c.Spec) {
 		f.At("spec").Forbidden("spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims")
 	}
 	if size.Cmp(*old.Spec.Resources.Requests.Storage()) < 0 && size.Cmp(*old.Status.Capacity.Storage()) <= 0 {

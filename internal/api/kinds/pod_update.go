@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 func validatePodUpdate(f check.Field, p, old *corev1.Pod) {
@@ -41,7 +41,7 @@ func validatePodUpdate(f check.Field, p, old *corev1.Pod) {
 	if gated {
 		validateNarrowing(f, spec, was)
 	}
-	if !equality.Semantic.DeepEqual(fixedPart(spec, gated), fixedPart(was, gated)) {
+	if !semantic.Equal(fixedPart(spec, gated), fixedPart(was, gated)) {
 		f.Forbidden("pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`," +
 			"`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),`spec.schedulingGates` (only deletions)")
 	}
@@ -67,7 +67,7 @@ func validateNarrowing(f check.Field, spec, was *corev1.PodSpec) {
 		f.At("nodeSelector").Invalid(spec.NodeSelector, "only additions to spec.nodeSelector are allowed (no mutations or deletions)")
 	}
 	extends := func(now, before []corev1.NodeSelectorRequirement) bool {
-		return len(now) >= len(before) && equality.Semantic.DeepEqual(now[:len(before)], before)
+		return len(now) >= len(before) && semantic.Equal(now[:len(before)], before)
 	}
 	narrows := func(now, before corev1.NodeSelectorTerm) bool {
 		return extends(now.MatchExpressions, before.MatchExpressions) && extends(now.MatchFields, before.MatchFields)
@@ -104,7 +104,7 @@ func takeEphemeralContainers(stored, written *corev1.PodSpec) {
 func validateEphemeralUpdate(f check.Field, p, old *corev1.Pod) {
 	refuseMirror(f, p)
 	for _, was := range old.Spec.EphemeralContainers {
-		if !slices.ContainsFunc(p.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return equality.Semantic.DeepEqual(c, was) }) {
+		if !slices.ContainsFunc(p.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return semantic.Equal(c, was) }) {
 			f.At("spec", "ephemeralContainers").Forbidden(`existing ephemeral containers "` + was.Name + `" may not be changed or removed`)
 		}
 	}
@@ -164,7 +164,7 @@ func validateNewSize(spec, f check.Field, now, was corev1.ResourceRequirements) 
 		}
 		return rest
 	}
-	if !equality.Semantic.DeepEqual(others(now), others(was)) {
+	if !semantic.Equal(others(now), others(was)) {
 		spec.Forbidden("only cpu and memory resources are mutable")
 	}
 }

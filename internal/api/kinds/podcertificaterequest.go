@@ -11,12 +11,12 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 type podCertificateRequest = certificatesv1.PodCertificateRequest
@@ -91,7 +91,7 @@ func validatePodCertificateStatus(f check.Field, r, old *podCertificateRequest) 
 	}
 	if issued {
 		validateIssuedChain(f, r)
-	} else if !equality.Semantic.DeepEqual(*status, certificatesv1.PodCertificateRequestStatus{Conditions: status.Conditions}) {
+	} else if !semantic.Equal(*status, certificatesv1.PodCertificateRequestStatus{Conditions: status.Conditions}) {
 		f.Forbidden("a certificate and its times need the Issued condition")
 	}
 }

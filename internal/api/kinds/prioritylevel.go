@@ -4,11 +4,11 @@ import (
 	"cmp"
 
 	flowv1 "k8s.io/api/flowcontrol/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
 	"k8s.io/apiserver/pkg/util/shufflesharding"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 type priorityLevel = flowv1.PriorityLevelConfiguration
@@ -71,7 +71,7 @@ func validatePriorityLevel(f check.Field, p *priorityLevel) {
 	if exempt != (p.Name == flowv1.PriorityLevelConfigurationNameExempt) {
 		f.At("type").Invalid(spec.Type, "must be 'Exempt' if and only if `name` is 'exempt'")
 	}
-	if fixed := bootstrap.MandatoryPriorityLevelConfigurationCatchAll; p.Name == fixed.Name && !equality.Semantic.DeepEqual(spec, &fixed.Spec) {
+	if fixed := bootstrap.MandatoryPriorityLevelConfigurationCatchAll; p.Name == fixed.Name && !semantic.Equal(spec, &fixed.Spec) {
 		f.Invalid(spec, "spec of '"+p.Name+"' must equal the fixed value")
 	}
 	if !check.OneOf(f.At("type"), spec.Type, flowv1.PriorityLevelEnablementExempt, flowv1.PriorityLevelEnablementLimited) {

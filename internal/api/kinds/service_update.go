@@ -5,8 +5,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/semantic"
 )
 
 // inherit gives an updated Service what the server allocated to the old one, so
@@ -81,7 +82,7 @@ func shed(spec, old *corev1.ServiceSpec) {
 }
 
 func clearIfSame[T any](value *T, old T) {
-	if equality.Semantic.DeepEqual(*value, old) {
+	if semantic.Equal(*value, old) {
 		var zero T
 		*value = zero
 	}

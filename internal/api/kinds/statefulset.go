@@ -7,12 +7,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cluster.local/proa/internal/api/check"
 	"cluster.local/proa/internal/api/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 func statefulSets() row {
@@ -129,7 +129,7 @@ func validateStatefulSetUpdate(f check.Field, s, old *appsv1.StatefulSet) {
 			VolumeClaimTemplates: spec.VolumeClaimTemplates, PodManagementPolicy: spec.PodManagementPolicy,
 		}
 	}
-	if !equality.Semantic.DeepEqual(fixed(&s.Spec), fixed(&old.Spec)) {
+	if !semantic.Equal(fixed(&s.Spec), fixed(&old.Spec)) {
 		f.At("spec").Forbidden("updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', " +
 			"'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden")
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"reflect"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"cluster.local/proa/internal/api/check"
+	"cluster.local/proa/internal/semantic"
 )
 
 // A strategy answers the generic registry's questions from a kind's row.
@@ -111,7 +111,7 @@ func (s strategy[T]) PrepareForUpdate(ctx context.Context, newObj, oldObj runtim
 	if k.OnUpdate != nil {
 		k.OnUpdate(obj, old)
 	}
-	if k.Generation != nil && !equality.Semantic.DeepEqual(k.Generation(obj), k.Generation(old)) {
+	if k.Generation != nil && !semantic.Equal(k.Generation(obj), k.Generation(old)) {
 		obj.SetGeneration(old.GetGeneration() + 1)
 	}
 }

@@ -17,7 +17,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/admission"
@@ -25,6 +24,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/api/token"
+	"cluster.local/proa/internal/semantic"
 	"cluster.local/proa/internal/storage"
 )
 
@@ -103,7 +103,6 @@ func (r Restriction) ownPod(ctx context.Context, node, namespace, name string) (
 }
 
 func checkPod(node string, a admission.Attributes, pod, old *corev1.Pod) error {
-	same := equality.Semantic.DeepEqual
 	switch {
 	case a.GetOperation() == admission.Create:
 		return checkMirrorPod(node, pod)
@@ -116,8 +115,8 @@ func checkPod(node string, a admission.Attributes, pod, old *corev1.Pod) error {
 	case !maps.Equal(pod.Labels, old.Labels):
 		return errors.New("cannot update labels through pod status")
 	}
-	return require(same(pod.Status.ResourceClaimStatuses, old.Status.ResourceClaimStatuses) &&
-		same(pod.Status.ExtendedResourceClaimStatus, old.Status.ExtendedResourceClaimStatus), "cannot change which resource claims a pod has")
+	return require(semantic.Equal(pod.Status.ResourceClaimStatuses, old.Status.ResourceClaimStatuses) &&
+		semantic.Equal(pod.Status.ExtendedResourceClaimStatus, old.Status.ExtendedResourceClaimStatus), "cannot change which resource claims a pod has")
 }
 
 func checkMirrorPod(node string, pod *corev1.Pod) error {
@@ -136,10 +135,9 @@ func checkNode(name string, node, old *corev1.Node) error {
 	if node.Name != name {
 		return fmt.Errorf("is not allowed to modify node %q", node.Name)
 	}
-	same := equality.Semantic.DeepEqual
 	if old == nil {
 		old = &corev1.Node{} // A node may register with taints.
-	} else if !same(node.Spec.Taints, old.Spec.Taints) || !same(node.OwnerReferences, old.OwnerReferences) {
+	} else if !semantic.Equal(node.Spec.Taints, old.Spec.Taints) || !semantic.Equal(node.OwnerReferences, old.OwnerReferences) {
 		return errors.New("is not allowed to modify taints or owner references")
 	}
 	for key := range labels.Merge(node.Labels, old.Labels) {
@@ -170,7 +168,7 @@ func onlyResized(claim, old *corev1.PersistentVolumeClaim) bool {
 		c.Status.Capacity, c.Status.Conditions, c.Status.AllocatedResources, c.Status.AllocatedResourceStatuses = nil, nil, nil, nil
 		return c
 	}
-	return equality.Semantic.DeepEqual(rest(claim), rest(old))
+	return semantic.Equal(rest(claim), rest(old))
 }
 
 func checkSigningRequest(username string, spec certificatesv1.CertificateSigningRequestSpec) error {

@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/component-helpers/auth/rbac/validation"
+
+	"cluster.local/proa/internal/semantic"
 )
 
 // CheckGrant returns an error if, by writing obj, the user would hand out a
@@ -21,17 +22,16 @@ func (a *Authorizer) CheckGrant(ctx context.Context, who user.Info, obj, old run
 	if isMaster(who) {
 		return nil
 	}
-	same := equality.Semantic.DeepEqual
 	switch o := obj.(type) {
 	case *rbacv1.Role:
-		if was, ok := old.(*rbacv1.Role); ok && same(was.Rules, o.Rules) {
+		if was, ok := old.(*rbacv1.Role); ok && semantic.Equal(was.Rules, o.Rules) {
 			return nil
 		}
 		return a.checkRole(ctx, who, "roles", o.Namespace, o.Name, o.Rules)
 	case *rbacv1.ClusterRole:
 		// Labels count, since they decide which roles aggregate this one.
 		was, ok := old.(*rbacv1.ClusterRole)
-		if ok && same(was.Rules, o.Rules) && same(was.AggregationRule, o.AggregationRule) && same(was.Labels, o.Labels) {
+		if ok && semantic.Equal(was.Rules, o.Rules) && semantic.Equal(was.AggregationRule, o.AggregationRule) && semantic.Equal(was.Labels, o.Labels) {
 			return nil
 		}
 		if o.AggregationRule != nil || ok && was.AggregationRule != nil {
@@ -40,7 +40,7 @@ func (a *Authorizer) CheckGrant(ctx context.Context, who user.Info, obj, old run
 		return a.checkRole(ctx, who, "clusterroles", "", o.Name, o.Rules)
 	case *rbacv1.RoleBinding, *rbacv1.ClusterRoleBinding:
 		b, was := asBinding(obj), asBinding(old)
-		if was.role == b.role && same(was.subjects, b.subjects) {
+		if was.role == b.role && semantic.Equal(was.subjects, b.subjects) {
 			return nil
 		}
 		return a.checkBinding(ctx, who, b)

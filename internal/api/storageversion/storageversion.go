@@ -14,12 +14,13 @@ import (
 
 	internalv1alpha1 "k8s.io/api/apiserverinternal/v1alpha1"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/semantic"
 )
 
 const (
@@ -100,7 +101,7 @@ func (s Server) Upkeep(ctx context.Context) (time.Duration, error) {
 		want := stored.DeepCopy()
 		want.Status.StorageVersions = slices.DeleteFunc(want.Status.StorageVersions, func(e internalv1alpha1.ServerStorageVersion) bool { return !alive[e.APIServerID] })
 		if len(want.Status.StorageVersions) > 0 {
-			if summarize(&want.Status); !equality.Semantic.DeepEqual(want.Status, stored.Status) {
+			if summarize(&want.Status); !semantic.Equal(want.Status, stored.Status) {
 				_, err := versions.UpdateStatus(ctx, want, metav1.UpdateOptions{})
 				errs = append(errs, err)
 			}

@@ -15,7 +15,6 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
@@ -24,6 +23,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/scale"
+	"cluster.local/proa/internal/semantic"
 )
 
 const period = 15 * time.Second
@@ -57,7 +57,7 @@ func New(shared informers.SharedInformerFactory, scales scale.Reader, api rest.I
 					defer mu.Unlock()
 					delete(histories, before.UID)
 					delete(selectors, before.UID)
-				} else if before == nil || before.UID != after.UID || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
+				} else if before == nil || before.UID != after.UID || !semantic.Equal(before.Spec, after.Spec) {
 					return loop.Self(after)
 				}
 				return nil

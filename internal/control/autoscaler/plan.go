@@ -7,11 +7,11 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 // A pass builds one plan, and the status that goes with it.
@@ -29,7 +29,7 @@ func plan(hpa *autoscaler, seen observation, past history, now time.Time) ([]loo
 	} else {
 		past = p.scale(seen, past)
 	}
-	if !equality.Semantic.DeepEqual(p.Status, hpa.Status) {
+	if !semantic.Equal(p.Status, hpa.Status) {
 		p.actions = append(p.actions, loop.UpdateStatus(p.autoscaler))
 	}
 	return p.actions, past

@@ -9,12 +9,12 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/job"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 // manualAnnotation marks a Job from `kubectl create job --from`, which is no run of the schedule.
@@ -36,7 +36,7 @@ func plan(cron *batchv1.CronJob, jobs []*batchv1.Job, taken func(name string) bo
 	}
 	l := newLedger(cron, jobs)
 	actions := l.run(taken, now)
-	if !equality.Semantic.DeepEqual(l.Status, cron.Status) {
+	if !semantic.Equal(l.Status, cron.Status) {
 		actions = append(actions, loop.UpdateStatus(l.CronJob))
 	}
 	return slices.Concat(actions,

@@ -11,7 +11,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
@@ -20,6 +19,7 @@ import (
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/workload"
+	"cluster.local/proa/internal/semantic"
 )
 
 // New returns the controller. setDefaults fills in a pod spec as the API does.
@@ -56,5 +56,5 @@ func New(shared informers.SharedInformerFactory, setDefaults func(*corev1.PodSpe
 }
 
 func fitChanged(before, after *corev1.Node) bool {
-	return !maps.Equal(before.Labels, after.Labels) || !equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints)
+	return !maps.Equal(before.Labels, after.Labels) || !semantic.Equal(before.Spec.Taints, after.Spec.Taints)
 }

@@ -8,13 +8,13 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"cluster.local/proa/internal/control/history"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/workload"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 var kind = appsv1.SchemeGroupVersion.WithKind("DaemonSet")
@@ -52,7 +52,7 @@ func plan(set *appsv1.DaemonSet, nodes []*corev1.Node, candidates []*corev1.Pod,
 	f := fleet{DaemonSet: set, posts: postsOf(prototype, nodes, pods), clock: workload.Clock{Now: now}}
 
 	status := f.status()
-	if !equality.Semantic.DeepEqual(status, set.Status) {
+	if !semantic.Equal(status, set.Status) {
 		updated := set.DeepCopy()
 		updated.Status = status
 		actions = append(actions, loop.UpdateStatus(updated))

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
+	"cluster.local/proa/internal/semantic"
 )
 
 var kind = appsv1.SchemeGroupVersion.WithKind("Deployment")
@@ -52,7 +52,7 @@ func plan(d *appsv1.Deployment, candidates []*appsv1.ReplicaSet, taken func(name
 		// A write to a Deployment's status may also change its annotations.
 		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, revisionAnnotation, r.currentRevision())
 	}
-	if !equality.Semantic.DeepEqual(updated, d) {
+	if !semantic.Equal(updated, d) {
 		actions = append(actions, loop.UpdateStatus(updated))
 	}
 	if !deadline.IsZero() {
@@ -99,7 +99,7 @@ func (r rollout) scale() (actions []loop.Action) {
 		action := loop.Update(changed)
 		if set.UID == "" {
 			action = loop.Create(changed)
-		} else if equality.Semantic.DeepEqual(changed, set) {
+		} else if semantic.Equal(changed, set) {
 			continue
 		}
 		if from, to := *set.Spec.Replicas, sizes[i]; from != to {

@@ -10,12 +10,13 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
+
+	"cluster.local/proa/internal/semantic"
 )
 
 const (
@@ -46,7 +47,7 @@ func (r rollout) hasTemplate(set *appsv1.ReplicaSet) bool {
 	want, have := r.Spec.Template, set.Spec.Template
 	anyHash := labels.Set{hashLabel: ""}
 	want.Labels, have.Labels = labels.Merge(want.Labels, anyHash), labels.Merge(have.Labels, anyHash)
-	return equality.Semantic.DeepEqual(want, have)
+	return semantic.Equal(want, have)
 }
 
 // newReplicaSet returns an empty ReplicaSet for the Deployment's template.

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +21,7 @@ import (
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/scale"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 // evictionTakes is how long after it was granted an eviction must have begun.
@@ -109,7 +109,7 @@ func plan(budget *policyv1.PodDisruptionBudget, pods []*corev1.Pod, expected int
 		status.DisruptionsAllowed, verdict.Status, verdict.Reason = spare, metav1.ConditionTrue, policyv1.SufficientPodsReason
 	}
 	meta.SetStatusCondition(&status.Conditions, verdict)
-	if !equality.Semantic.DeepEqual(*status, budget.Status) {
+	if !semantic.Equal(*status, budget.Status) {
 		actions = append(actions, loop.UpdateStatus(updated))
 	}
 	return actions

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 const (
@@ -61,7 +61,7 @@ func planLegacy(service *corev1.Service, pods []*corev1.Pod, have *corev1.Endpoi
 	switch {
 	case have == nil:
 		return []loop.Action{loop.Create(want)}
-	case !equality.Semantic.DeepEqual(want, have):
+	case !semantic.Equal(want, have):
 		return []loop.Action{loop.Update(want)}
 	}
 	return nil

@@ -9,12 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 const mirrorManager = "endpointslicemirroring-controller.k8s.io"
@@ -57,7 +57,7 @@ func planMirror(want, have []*discoveryv1.EndpointSlice) (actions []loop.Action)
 		}
 		updated := have[i].DeepCopy()
 		updated.Labels, updated.OwnerReferences, updated.Ports, updated.Endpoints = slice.Labels, slice.OwnerReferences, slice.Ports, slice.Endpoints
-		if !equality.Semantic.DeepEqual(updated, have[i]) {
+		if !semantic.Equal(updated, have[i]) {
 			actions = append(actions, loop.Update(updated))
 		}
 		have = slices.Concat(have[:i], have[i+1:])

@@ -7,11 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 const endpointsPerSlice = 100
@@ -32,7 +32,7 @@ func plan(service *corev1.Service, pods []*corev1.Pod, have []*discoveryv1.Endpo
 	for _, slice := range want {
 		if slice.Name == "" {
 			creates = append(creates, loop.Create(slice))
-		} else if !equality.Semantic.DeepEqual(slice, stored[slice.Name]) {
+		} else if !semantic.Equal(slice, stored[slice.Name]) {
 			updates = append(updates, loop.Update(slice))
 		}
 		delete(stored, slice.Name)

@@ -16,7 +16,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -27,6 +26,7 @@ import (
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
+	"cluster.local/proa/internal/semantic"
 )
 
 const defaultLimit = 10
@@ -121,7 +121,7 @@ func holds(revision *appsv1.ControllerRevision, want *corev1.PodTemplateSpec, se
 	want = want.DeepCopy()
 	setDefaults(&have.Spec)
 	setDefaults(&want.Spec)
-	return equality.Semantic.DeepEqual(have, want)
+	return semantic.Equal(have, want)
 }
 
 func newRevision(parent Parent, number int64, taken func(name string) bool) *appsv1.ControllerRevision {

@@ -7,7 +7,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -15,6 +14,7 @@ import (
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/workload"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 var kind = batchv1.SchemeGroupVersion.WithKind("Job")
@@ -56,7 +56,7 @@ func plan(job *batchv1.Job, candidates []*corev1.Pod, lastSuccess func() time.Ti
 	if len(releases) == 0 {
 		r.finish()
 	}
-	if !equality.Semantic.DeepEqual(r.Status, job.Status) {
+	if !semantic.Equal(r.Status, job.Status) {
 		actions = append(actions, loop.UpdateStatus(r.Job))
 	}
 	return slices.Concat(r.clock.Wake(), actions, r.events, releases, scaling)

@@ -9,12 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
 	"cluster.local/proa/internal/balancer"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 // A world is all that the plan reads. Its lists are in a stable order.
@@ -83,11 +83,11 @@ func (w world) planService(service *corev1.Service, held []*networkingv1.IPAddre
 		stored := surplus[i]
 		surplus = slices.Delete(surplus, i, i+1)
 		want = append(want, corev1.LoadBalancerIngress{IP: stored.Name, IPMode: new(corev1.LoadBalancerIPModeVIP)})
-		if updated := w.record(service, netip.MustParseAddr(stored.Name)).Write(stored); !equality.Semantic.DeepEqual(updated, stored) {
+		if updated := w.record(service, netip.MustParseAddr(stored.Name)).Write(stored); !semantic.Equal(updated, stored) {
 			actions = append(actions, loop.Update(updated))
 		}
 	}
-	if !equality.Semantic.DeepEqual(want, service.Status.LoadBalancer.Ingress) {
+	if !semantic.Equal(want, service.Status.LoadBalancer.Ingress) {
 		updated := service.DeepCopy()
 		updated.Status.LoadBalancer.Ingress = want
 		actions = append(actions, loop.UpdateStatus(updated))

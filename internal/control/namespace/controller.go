@@ -10,12 +10,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/census"
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 var pods = corev1.SchemeGroupVersion.WithResource("pods")
@@ -74,7 +74,7 @@ func plan(namespace *corev1.Namespace, contents []census.Item, now time.Time) (a
 	if len(actions) > 0 {
 		return append(actions, loop.WakeAt(now)) // the census does not report the going of events
 	}
-	if explained := explain(namespace, contents, now); !equality.Semantic.DeepEqual(explained.Status, namespace.Status) {
+	if explained := explain(namespace, contents, now); !semantic.Equal(explained.Status, namespace.Status) {
 		return []loop.Action{loop.UpdateStatus(explained)}
 	}
 	return nil

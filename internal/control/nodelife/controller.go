@@ -13,13 +13,13 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/simulated"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 const silenceLimit = 50 * time.Second
@@ -87,7 +87,7 @@ func plan(node *corev1.Node, heard, now time.Time) (actions []loop.Action) {
 			About: node, Reason: "NodeNotReady", Message: "Node " + node.Name + " status is now: NodeNotReady",
 		})}
 	}
-	if taints := taintsFor(node, now); !equality.Semantic.DeepEqual(taints, node.Spec.Taints) {
+	if taints := taintsFor(node, now); !semantic.Equal(taints, node.Spec.Taints) {
 		updated := node.DeepCopy()
 		updated.Spec.Taints = taints
 		actions = append(actions, loop.Update(updated))

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 
 	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 const (
@@ -48,7 +48,7 @@ func New(shared informers.SharedInformerFactory) (loop.Controller, error) {
 				return nil
 			}),
 			loop.OnChange(nodes.Informer(), func(before, after *corev1.Node) bool {
-				return podstate.NodeReady(before) != podstate.NodeReady(after) || !equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints)
+				return podstate.NodeReady(before) != podstate.NodeReady(after) || !semantic.Equal(before.Spec.Taints, after.Spec.Taints)
 			}, bynode.Keys(pods.Informer())),
 		},
 		Plan: func(_ context.Context, pass loop.Pass) ([]loop.Action, error) {

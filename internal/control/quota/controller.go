@@ -12,7 +12,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,6 +22,7 @@ import (
 	"cluster.local/proa/internal/control/census"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/quota"
+	"cluster.local/proa/internal/semantic"
 )
 
 // chargeSettles is how long after a charge its object may take to show in the caches.
@@ -144,7 +144,7 @@ func plan(q *corev1.ResourceQuota, counted corev1.ResourceList, unchangedSince, 
 		}
 		updated.Status.Used[name] = used
 	}
-	if !equality.Semantic.DeepEqual(updated.Status, q.Status) {
+	if !semantic.Equal(updated.Status, q.Status) {
 		actions = append(actions, loop.UpdateStatus(updated))
 	}
 	return actions

@@ -3,12 +3,12 @@ package replicaset
 import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 var (
@@ -28,7 +28,7 @@ type set struct {
 
 func fromReplicaSet(rs *appsv1.ReplicaSet) set {
 	report := func(status appsv1.ReplicaSetStatus) []loop.Action {
-		if equality.Semantic.DeepEqual(status, rs.Status) {
+		if semantic.Equal(status, rs.Status) {
 			return nil
 		}
 		updated := rs.DeepCopy()
@@ -52,7 +52,7 @@ func fromReplicationController(rc *corev1.ReplicationController) set {
 	}
 	s.report = func(from appsv1.ReplicaSetStatus) []loop.Action {
 		status := replicationStatus(from)
-		if equality.Semantic.DeepEqual(status, rc.Status) {
+		if semantic.Equal(status, rc.Status) {
 			return nil
 		}
 		updated := rc.DeepCopy()

@@ -15,7 +15,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,6 +26,7 @@ import (
 	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 type scheduler struct {
@@ -105,7 +105,7 @@ func (s *scheduler) podChanged(before, after *corev1.Pod) []loop.Key {
 
 func (s *scheduler) nodeChanged(before, after *corev1.Node) []loop.Key {
 	if before != nil && after != nil && podstate.NodeReady(before) == podstate.NodeReady(after) && maps.Equal(before.Labels, after.Labels) &&
-		equality.Semantic.DeepEqual(before.Spec, after.Spec) && equality.Semantic.DeepEqual(before.Status.Allocatable, after.Status.Allocatable) {
+		semantic.Equal(before.Spec, after.Spec) && semantic.Equal(before.Status.Allocatable, after.Status.Allocatable) {
 		return nil
 	}
 	return s.note(cmp.Or(after, before).Name, news{room: 1})

@@ -6,11 +6,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"cluster.local/proa/internal/control/loop"
+	"cluster.local/proa/internal/semantic"
 )
 
 func (r roster) claimName(template *corev1.PersistentVolumeClaim, ordinal int) string {
@@ -58,7 +58,7 @@ func (r roster) assignClaims() (actions []loop.Action) {
 			if metav1.GetControllerOfNoCopy(&metav1.ObjectMeta{OwnerReferences: owners}) == nil { // else its fate is another's to decide
 				owners = append(owners, r.claimOwners(ordinal)...)
 			}
-			if !equality.Semantic.DeepEqual(owners, claim.OwnerReferences) {
+			if !semantic.Equal(owners, claim.OwnerReferences) {
 				changed := claim.DeepCopy()
 				changed.OwnerReferences = owners
 				actions = append(actions, loop.SetMetadata(changed))

@@ -6,12 +6,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"cluster.local/proa/internal/control/history"
 	"cluster.local/proa/internal/control/loop"
 	"cluster.local/proa/internal/control/owner"
 	"cluster.local/proa/internal/control/workload"
+	"cluster.local/proa/internal/semantic"
 )
 
 var kind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
@@ -49,7 +49,7 @@ func plan(set *appsv1.StatefulSet, seen observed, now time.Time) []loop.Action {
 	r := newRoster(set, seen, pods, revisions, now)
 
 	status := r.status()
-	if !equality.Semantic.DeepEqual(status, set.Status) {
+	if !semantic.Equal(status, set.Status) {
 		updated := set.DeepCopy()
 		updated.Status = status
 		actions = append(actions, loop.UpdateStatus(updated))

@@ -14,7 +14,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,6 +24,7 @@ import (
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/route"
+	"cluster.local/proa/internal/semantic"
 )
 
 // A proxy is one Deployment of the L7 proxy.
@@ -149,7 +149,7 @@ func (c *compiler) finish(p *proxy) {
 // report has an object's status written, if set changes it.
 func report[T loop.Object](c *compiler, resource schema.GroupVersionResource, object T, set func(T)) {
 	changed := object.DeepCopyObject().(T)
-	if set(changed); !equality.Semantic.DeepEqual(object, changed) {
+	if set(changed); !semantic.Equal(object, changed) {
 		key := loop.Key{Namespace: object.GetNamespace(), Name: resource.Resource + "/" + object.GetName()}
 		c.actions[key] = []loop.Action{loop.UpdateStatus(changed).In(resource)}
 	}

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,6 +16,7 @@ import (
 	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/waypoint"
+	"cluster.local/proa/internal/semantic"
 )
 
 const waypointBound = "istio.io/WaypointBound"
@@ -76,7 +76,7 @@ func (c *compiler) reportBindings() {
 	}
 	for _, service := range list[*corev1.Service](c.world) {
 		old := service.Status.Conditions
-		if now := c.replaceConditions(service, old, []string{waypointBound}, c.binding(service)); !equality.Semantic.DeepEqual(old, now) {
+		if now := c.replaceConditions(service, old, []string{waypointBound}, c.binding(service)); !semantic.Equal(old, now) {
 			report(c, corev1.SchemeGroupVersion.WithResource("services"), service, func(s *corev1.Service) { s.Status.Conditions = now })
 		}
 	}
@@ -125,7 +125,7 @@ func (c *compiler) reportIstio(resource schema.GroupVersionResource, object *uns
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(raw, &status) // What cannot be read is written over.
 	old := status.Conditions
 	status.Conditions = c.replaceConditions(object, old, []string{"Accepted", "ResolvedRefs", nodeAccepted, waypointAccepted, waypointBound}, conditions)
-	if equality.Semantic.DeepEqual(old, status.Conditions) {
+	if semantic.Equal(old, status.Conditions) {
 		return
 	}
 	report(c, resource, object, func(changed *unstructured.Unstructured) {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -14,6 +13,7 @@ import (
 
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 
 	"cluster.local/proa/internal/await"
 )
@@ -78,7 +78,7 @@ func (a *Agent) announce(before, after *corev1.Pod) {
 		if backingOff(c) && !backingOff(was) {
 			a.events.Eventf(about(after, c.Name), corev1.EventTypeWarning, "BackOff", "Back-off restarting failed container %s in pod %s_%s(%s)", c.Name, after.Name, after.Namespace, after.UID)
 		}
-		if was.Resources != nil && c.Resources != nil && after.Generation > 1 && !equality.Semantic.DeepEqual(was.Resources, c.Resources) {
+		if was.Resources != nil && c.Resources != nil && after.Generation > 1 && !semantic.Equal(was.Resources, c.Resources) {
 			a.events.Eventf(about(after, c.Name), corev1.EventTypeNormal, "ResizeCompleted", "Pod resize completed for container %s", c.Name)
 		}
 	}

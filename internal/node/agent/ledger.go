@@ -9,13 +9,13 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"cluster.local/proa/internal/node/podspec"
+	"cluster.local/proa/internal/semantic"
 )
 
 // A ledger shares the node out among the pods that it has admitted. It is kept
@@ -63,8 +63,8 @@ func sizedLike(pod, model *corev1.Pod) *corev1.Pod {
 }
 
 func sameSize(a, b *corev1.Pod) bool {
-	same := func(x, y corev1.Container) bool { return equality.Semantic.DeepEqual(x.Resources, y.Resources) }
-	return equality.Semantic.DeepEqual(a.Spec.Resources, b.Spec.Resources) &&
+	same := func(x, y corev1.Container) bool { return semantic.Equal(x.Resources, y.Resources) }
+	return semantic.Equal(a.Spec.Resources, b.Spec.Resources) &&
 		slices.EqualFunc(a.Spec.InitContainers, b.Spec.InitContainers, same) && slices.EqualFunc(a.Spec.Containers, b.Spec.Containers, same)
 }
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -21,6 +20,7 @@ import (
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/eviction"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 // apiPatience bounds each request, since an API that is away may not say so.
@@ -138,7 +138,7 @@ func (a *Agent) keepRegistered(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		if known := a.storedNode(); known == nil || equality.Semantic.DeepEqual(known.Status, a.renderStatus(ctx, known)) {
+		if known := a.storedNode(); known == nil || semantic.Equal(known.Status, a.renderStatus(ctx, known)) {
 			continue
 		}
 		if _, err := a.updateNode(ctx, nil); err != nil && ctx.Err() == nil {

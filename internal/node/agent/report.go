@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,6 +14,7 @@ import (
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/panics"
 	"cluster.local/proa/internal/podstate"
+	"cluster.local/proa/internal/semantic"
 )
 
 // storing is the state of the task that stores a pod's status.
@@ -28,7 +28,7 @@ type storing struct {
 func (w *worker) report(ctx context.Context, v *view) {
 	updated := *v.pod
 	updated.Status = reporter{view: v, hostIPs: w.ips, now: time.Now()}.status()
-	if v.gone || equality.Semantic.DeepEqual(updated.Status, v.pod.Status) {
+	if v.gone || semantic.Equal(updated.Status, v.pod.Status) {
 		return
 	}
 	if podspec.Static(v.pod) {

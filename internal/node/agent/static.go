@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,6 +15,7 @@ import (
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/podspec"
 	"cluster.local/proa/internal/node/staticpod"
+	"cluster.local/proa/internal/semantic"
 )
 
 // followStaticPods gives a worker to each pod in the folder, now and as it changes.
@@ -128,7 +128,7 @@ func (a *Agent) updateMirrors(ctx context.Context, node *corev1.Node) (err error
 		delete(static, uid)
 		updated := *mirror
 		updated.Status = pod.Status
-		if updated.Status.QOSClass = mirror.Status.QOSClass; !equality.Semantic.DeepEqual(updated.Status, mirror.Status) {
+		if updated.Status.QOSClass = mirror.Status.QOSClass; !semantic.Equal(updated.Status, mirror.Status) {
 			_, failure := pods.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
 			note(failure)
 		}

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,6 +22,7 @@ import (
 
 	"cluster.local/proa/internal/await"
 	"cluster.local/proa/internal/node/plugins"
+	"cluster.local/proa/internal/semantic"
 	"cluster.local/proa/internal/storage"
 )
 
@@ -135,7 +135,7 @@ func (m *Manager) announce(ctx context.Context, name string, info *spec.NodeGetI
 			}
 		}
 		updated, err := withDriver(node, name, info)
-		if err == nil && !equality.Semantic.DeepEqual(node, updated) {
+		if err == nil && !semantic.Equal(node, updated) {
 			_, err = m.Client.CoreV1().Nodes().Update(ctx, updated, metav1.UpdateOptions{})
 		}
 		if err != nil || info == nil {
@@ -180,7 +180,7 @@ func (m *Manager) storeCSINode(ctx context.Context, node *corev1.Node, name stri
 	}
 	stored.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	named := func(d storagev1.CSINodeDriver) bool { return d.Name == name }
-	if i := slices.IndexFunc(stored.Spec.Drivers, named); i >= 0 && !equality.Semantic.DeepEqual(&stored.Spec.Drivers[i], entry) {
+	if i := slices.IndexFunc(stored.Spec.Drivers, named); i >= 0 && !semantic.Equal(&stored.Spec.Drivers[i], entry) {
 		stored.Spec.Drivers = slices.Delete(stored.Spec.Drivers, i, i+1) // An entry can be replaced, but not changed.
 		if stored, err = objects.Update(ctx, stored, metav1.UpdateOptions{}); err != nil {
 			return err
