@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/mesh/istioroute"
 	"cluster.local/proa/internal/mesh/model"
 	"cluster.local/proa/internal/mesh/waypoint"
@@ -60,7 +61,7 @@ func (v *view) derive(inputs []input) xds.Change {
 		case in.address != "":
 			addresses.Insert(endpoint.Parse(in.address)...)
 		case in.node != "":
-			pods.Insert(names(indexed[*corev1.Pod](v.pods, byNode, in.node))...)
+			pods.Insert(names(bynode.Pods(v.pods, in.node))...)
 		case in.trust:
 			v.deriveTrust(change)
 		case in.everything, v.derivePolicies(change):

@@ -88,6 +88,17 @@ func TestABarrierWaitsForALaggingCache(t *testing.T) {
 	})
 }
 
+func TestANodesChangeDerivesOnlyItsOwnPods(t *testing.T) {
+	v, _, _ := startView(t)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for node, want := range map[string]int{"here": 1, "there": 0} {
+		if change := v.derive([]input{{node: node}}); len(change) != want {
+			t.Errorf("%s: got %v, want %d resources", node, change, want)
+		}
+	}
+}
+
 func TestANodeGetsOnlyItsOwnPodsIdentities(t *testing.T) {
 	v, _, _ := startView(t)
 	for _, c := range []struct {

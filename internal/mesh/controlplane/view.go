@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"cluster.local/proa/internal/control/bynode"
 	"cluster.local/proa/internal/mesh/ca"
 	"cluster.local/proa/internal/mesh/kinds"
 	"cluster.local/proa/internal/mesh/model"
@@ -25,7 +26,7 @@ import (
 	"cluster.local/proa/internal/pki"
 )
 
-const byAddress, byNode = "mesh.address", "mesh.node"
+const byAddress = "mesh.address"
 
 // An input is something that resources are derived from. Only one field is set,
 // and none for the policies, which are compiled together.
@@ -89,7 +90,8 @@ func (v *view) watch(ctx context.Context) {
 			return []string{pod.Status.PodIP}, nil
 		}
 		return nil, nil
-	}, byNode: func(object any) ([]string, error) { return []string{object.(*corev1.Pod).Spec.NodeName}, nil }})
+	}})
+	_ = bynode.Index(v.pods) // only if it has stopped
 	changes.Watch(v.pods, func(pod *corev1.Pod) {
 		v.changed.Add(input{pod: cache.MetaObjectToName(pod)})
 		if pod.Status.PodIP != "" {
